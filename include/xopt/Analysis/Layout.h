@@ -1,0 +1,66 @@
+// Where a tensor's elements lie, once it is in memory.
+
+#ifndef XOPT_ANALYSIS_LAYOUT_H
+#define XOPT_ANALYSIS_LAYOUT_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "xopt/Dialect/Xopt/Views.h"
+
+namespace mlir::xopt {
+
+/// The widest access, and the alignment of every buffer not marked otherwise.
+constexpr int64_t kAccessBytes = 16;
+
+struct Layout {
+  Exprs sizes;
+  /// A dimension of size 1 has its row-major stride, so that `==` is exact.
+  Exprs strides;
+  bool aligned = true;
+
+  /// Row-major if `strides` is empty.
+  static Layout get(Type type, ArrayRef<AffineExpr> strides = {},
+                    bool aligned = true);
+
+  bool isRowMajor() const { return strides == getRowMajorStrides(sizes); }
+
+  /// The offset, in elements, of the element at `position`.
+  AffineExpr getOffset(IndexSpace &space, AffineExpr position) const;
+
+  /// The dimensions, from the longest stride to the shortest.
+  SmallVector<unsigned> getMemoryOrder() const;
+
+  bool operator==(const Layout &) const = default;
+};
+
+/// The layout that `tensor` has, or would be given.
+Layout getLayout(Value tensor);
+
+/// The layout that a function promises for one of its results.
+Layout getResultLayout(func::FuncOp function, unsigned index);
+
+/// The strides that a call or the function's caller expects of an operand.
+std::optional<Layout> getRequiredLayout(OpOperand &use);
+
+/// The argument in which the function stores this operand of its return.
+BlockArgument getUpdatedArgument(OpOperand &use);
+
+/// Whether some result of its function is stored in `argument`.
+bool isUpdated(BlockArgument argument);
+
+/// A tensor described as strides over the memory of `base`.
+struct StridedView {
+  Value base;
+  AffineExpr offset;
+  Layout layout;
+};
+std::optional<StridedView> getStridedView(Value tensor);
+
+/// Whether `tensor` is a view that has its source's memory exactly.
+bool isAlias(Value tensor);
+
+/// Whether BLAS can read `matrix` where it lies.
+bool isBlasCompatible(Value matrix);
+
+} // namespace mlir::xopt
+
+#endif // XOPT_ANALYSIS_LAYOUT_H

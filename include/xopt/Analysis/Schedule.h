@@ -1,0 +1,81 @@
+// How a kernel's work divides among threads, for each kernel family. A kernel
+// is legal exactly if it has a schedule.
+
+#ifndef XOPT_ANALYSIS_SCHEDULE_H
+#define XOPT_ANALYSIS_SCHEDULE_H
+
+#include "xopt/Analysis/Reads.h"
+
+#include "llvm/ADT/SmallBitVector.h"
+
+#include <variant>
+
+namespace mlir::xopt {
+
+/// Every root has `count` elements, and each is computed on its own.
+struct MapSchedule {
+  AffineExpr count;
+};
+
+/// A team of threads reduces each row. A root has one element for each row, or
+/// one for each element of each row.
+struct RowSchedule {
+  AffineExpr rows, columns;
+  /// Producers come first.
+  SmallVector<Operation *> rowOps;
+};
+
+/// Roots that are computed from the same rows of weights. Each of `items`
+/// covers one column of each root, or two that lie `pairDistance` apart.
+struct MatvecSection {
+  SmallVector<Value> roots;
+  /// The dimensions of each root's domain that pick one of the vectors.
+  SmallVector<llvm::SmallBitVector> vectorDims;
+  int64_t items = 0;
+  int64_t pairDistance = 0;
+};
+
+/// A few vectors times some matrices, with a prologue that computes the vectors
+/// and an epilogue that computes the roots.
+struct MatvecSchedule {
+  Value vectors;
+  /// Set if each block computes the vectors into shared memory first.
+  std::optional<RowSchedule> prologue;
+  SmallVector<MatvecSection> sections;
+  /// For each product's result, how many of its columns are computed.
+  DenseMap<Value, int64_t> columnsComputed;
+};
+
+struct AttentionSchedule {
+  AttentionOp op;
+};
+
+using Schedule =
+    std::variant<MapSchedule, RowSchedule, MatvecSchedule, AttentionSchedule>;
+
+std::optional<Schedule> getSchedule(const Kernel &kernel);
+
+/// The elements of the roots' domains that one item of a section covers. Each
+/// `tensor` is a root.
+SmallVector<Element> getOutputs(IndexSpace &space, const MatvecSection &section,
+                                AffineExpr item);
+
+/// An element of a product, with its row and column.
+struct Sum {
+  Element element;
+  AffineExpr vector, column;
+};
+SmallVector<Sum> getSums(IndexSpace &space, const Kernel &kernel,
+                         const Trace &trace);
+
+/// The distinct columns of products that a trace needs.
+SmallVector<std::pair<MatmulOp, AffineExpr>>
+getColumns(IndexSpace &space, const Kernel &kernel, const Trace &trace);
+
+/// Whether the kernel may store `root` over its operand `input`: each element
+/// of `input` that counts is read only by the thread that overwrites it.
+bool canOverwrite(const Kernel &kernel, Value input, Value root);
+
+} // namespace mlir::xopt
+
+#endif // XOPT_ANALYSIS_SCHEDULE_H

@@ -1,0 +1,34 @@
+#ifndef XOPT_DIALECT_PLAN_PLANOPS_H
+#define XOPT_DIALECT_PLAN_PLANOPS_H
+
+#include "mlir/IR/SymbolTable.h"
+#include "xopt/Dialect/Xopt/XoptOps.h"
+
+#include "xopt/Dialect/Plan/PlanDialect.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "xopt/Dialect/Plan/PlanTypes.h.inc"
+#define GET_OP_CLASSES
+#include "xopt/Dialect/Plan/PlanOps.h.inc"
+
+namespace mlir::xopt::plan {
+
+/// On an argument of the plan: the call writes to it.
+constexpr StringLiteral kWrittenAttr = "plan.written";
+
+/// On a generated kernel: how many blocks it runs, how much shared memory each
+/// needs, and the expressions that follow the buffers as its parameters.
+constexpr StringLiteral kBlocksAttr = "plan.blocks";
+constexpr StringLiteral kSharedBytesAttr = "plan.shared_bytes";
+constexpr StringLiteral kScalarsAttr = "plan.scalars";
+
+/// The threads in a block, for every kernel.
+constexpr int64_t kBlockThreads = 256;
+
+/// The `gpu.module` of kernels, and its one array of shared memory.
+constexpr StringLiteral kKernelModule = "kernels";
+constexpr StringLiteral kSharedMemory = "xopt_shared";
+
+} // namespace mlir::xopt::plan
+
+#endif // XOPT_DIALECT_PLAN_PLANOPS_H

@@ -1,0 +1,17 @@
+#ifndef XOPT_PASSES_H
+#define XOPT_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::xopt {
+
+#define GEN_PASS_DECL
+#include "xopt/Passes.h.inc"
+
+/// From a program to a plan and `gpu` dialect kernels.
+void buildPipeline(OpPassManager &passes);
+
+} // namespace mlir::xopt
+
+#endif // XOPT_PASSES_H

@@ -1,0 +1,165 @@
+#ifndef XOPT_PASSES_TD
+#define XOPT_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def VerifyProgram : Pass<"xopt-verify-program", "::mlir::ModuleOp"> {
+  let summary = "Checks that the pipeline can compile a module";
+  let description = [{
+    Op verifiers see one op at a time, and upstream's know nothing of named
+    sizes. This pass checks the rest: the module holds one function of one
+    block; every op and type is supported; elementwise operands have equal
+    sizes; and the arguments give every symbol a value. The other passes on
+    tensors start with the same check.
+  }];
+}
+
+def Simplify : Pass<"xopt-simplify", "::mlir::ModuleOp"> {
+  let summary = "Composes views, and removes repeated and unused ops";
+  let description = [{
+    Upstream's `canonicalize` is no substitute: its tensor patterns drop named
+    sizes, and some of its `arith` patterns move a rounding.
+
+    ```mlir
+    %t = xopt.view %x at <d0 + d1 * 8> : tensor<4x8xf32> to tensor<8x4xf32>
+    %r = xopt.view %t at <d0 + 4> : tensor<8x4xf32> to tensor<4xf32>
+    // becomes
+    %r = xopt.view %x at <d0 * 8 + 1> : tensor<4x8xf32> to tensor<4xf32>
+    ```
+  }];
+}
+
+def Recognize : Pass<"xopt-recognize", "::mlir::ModuleOp"> {
+  let summary = "Finds norms, rotary embeddings, gated activations and attention";
+  let description = [{
+    Matches by what is computed: operands may come in either order, and views
+    are compared by the elements that they select. Attention is rewritten only
+    for a few queries, where one kernel beats two library products; it drops
+    the roundings of the scores and probabilities. Every other rewrite keeps
+    each rounding.
+
+    ```mlir
+    %n = arith.negf %x
+    %e = math.exp %n
+    %d = arith.addf %e, %ones
+    %s = arith.divf %x, %d
+    %y = arith.mulf %s, %up
+    // becomes
+    %y = xopt.silu_and_mul %x, %up into %empty
+    ```
+  }];
+}
+
+def Decompose : Pass<"xopt-decompose", "::mlir::ModuleOp"> {
+  let summary = "Splits the ops whose parts may belong in different kernels";
+  let description = [{
+    The sum of an `xopt.fused_add_rms_norm` belongs in the epilogue of the
+    product before it, and its norm in the prologue of the next. An
+    `xopt.unified_attention` becomes two scatters, and an `xopt.attention` that
+    gathers its keys through the block table.
+
+    ```mlir
+    %y, %sum = xopt.fused_add_rms_norm %x, %r epsilon 1.0e-5
+    // becomes
+    %sum = arith.addf %x, %r
+    %y = xopt.rms_norm %sum epsilon 1.0e-5 into %x
+    ```
+  }];
+}
+
+def Fuse : Pass<"xopt-fuse", "::mlir::ModuleOp"> {
+  let summary = "Groups ops into kernels";
+  let description = [{
+    Visits ops last to first. An op joins the kernel that reads it, if a kernel
+    family can run the result; a cheap op is repeated in every kernel that
+    reads it; any other starts a kernel. Kernels over the same elements, and
+    products of the same vector, are then merged. What remains outside is
+    calls, library products, and views that they can read where they lie.
+
+    ```mlir
+    %e = math.exp %x
+    %s = xopt.reduce sum %e
+    // becomes
+    %s = xopt.fusion(%x) { ... math.exp ... xopt.reduce sum ... }
+    ```
+  }];
+}
+
+def EliminateCopies : Pass<"xopt-eliminate-copies", "::mlir::ModuleOp"> {
+  let summary = "Decides which updates happen in place";
+  let description = [{
+    As values, every tied result and every updated argument stands for a copy.
+    This pass keeps only those that are needed, as fusions that hold an
+    `xopt.copy` with the reason. Afterwards a tied result always takes its
+    operand's memory, and an updating result always lies in its argument.
+
+    ```mlir
+    func.func @f(%n: tensor<i64>) -> (tensor<i64> {xopt.updates = 0}) {
+      %next = xopt.fusion(%n) { ... arith.addi ... }
+    // becomes
+      %next = xopt.fusion(%n) ties [0] { ... arith.addi ... }
+    ```
+  }];
+}
+
+def PlanMemory : Pass<"xopt-plan-memory", "::mlir::ModuleOp"> {
+  let summary = "Turns the program into a launch plan";
+  let description = [{
+    Results, and tensors that calls see, are allocated one by one. All others
+    share one arena, in which a slot is reused once its tensor is dead. Each
+    fusion becomes a private function; equal fusions share one. It runs after
+    `xopt-eliminate-copies`.
+
+    ```mlir
+    %y = xopt.fusion(%x) { ... }
+    // becomes
+    %y = plan.alloc : !plan.buffer<f32[8] strides [1]>
+    plan.launch @map_0(%x) into (%y)
+    ```
+  }];
+  let dependentDialects = ["::mlir::xopt::plan::PlanDialect"];
+}
+
+def GenerateKernels : Pass<"xopt-generate-kernels", "::mlir::ModuleOp"> {
+  let summary = "Generates a `gpu.func` for each fused function";
+  let description = [{
+    ```mlir
+    func.func private @map_0(%x: tensor<8xf32>) -> tensor<8xf32> { ... }
+    // becomes
+    gpu.module @kernels {
+      gpu.func @map_0(%x: !llvm.ptr<1>, %y: !llvm.ptr<1>) kernel
+          attributes {plan.blocks = #xopt.expr<1>, ...} { ... }
+    }
+    ```
+  }];
+  let options = [
+    Option<"multiprocessors", "multiprocessors", "int64_t", "132",
+           "The number of multiprocessors to fill">,
+    Option<"matvecThreads", "matvec-threads", "int64_t", "0",
+           "Threads that share a row of weights: a power of two up to 256, or 0 to choose">,
+    Option<"matvecLoads", "matvec-loads", "int64_t", "8",
+           "16-byte loads that a thread issues before it uses one, from 1 to 16">,
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect"];
+}
+
+def LowerToNVVM : Pass<"xopt-lower-to-nvvm", "::mlir::ModuleOp"> {
+  let summary = "Lowers the kernels to the `llvm` and `nvvm` dialects";
+  let description = [{
+    ```mlir
+    %t = gpu.thread_id x
+    %e = math.exp %x : f32
+    // becomes
+    %t = nvvm.read.ptx.sreg.tid.x : i32
+    %e = llvm.call @__nv_expf(%x) : (f32) -> f32
+    ```
+  }];
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::NVVM::NVVMDialect"];
+}
+
+#endif // XOPT_PASSES_TD

@@ -1,0 +1,73 @@
+// Integer arithmetic on sizes and indices. Sizes are expressions of symbols,
+// which are never negative; indices also use dims, each of which has a range.
+
+#ifndef XOPT_SUPPORT_INDEXSPACE_H
+#define XOPT_SUPPORT_INDEXSPACE_H
+
+#include "mlir/IR/AffineExpr.h"
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/SmallVector.h"
+
+#include <optional>
+
+namespace mlir::xopt {
+
+using Exprs = SmallVector<AffineExpr>;
+
+/// A set of dims, with what follows from their ranges. Every expression that
+/// it returns is in normal form, so `==` finds most equal ones. `!=` proves
+/// nothing.
+class IndexSpace {
+public:
+  explicit IndexSpace(MLIRContext *context) : context(context) {}
+
+  /// Adds the next dim, which takes values in `[0, extent)`.
+  AffineExpr addDim(AffineExpr extent);
+  Exprs addDims(ArrayRef<AffineExpr> extents);
+
+  AffineExpr constant(int64_t value) const {
+    return getAffineConstantExpr(value, context);
+  }
+
+  AffineExpr simplify(AffineExpr expr);
+
+  /// Replaces each dim `i` of `expr`, which are not this space's dims, with
+  /// `values[i]`.
+  AffineExpr substitute(AffineExpr expr, ArrayRef<AffineExpr> values);
+
+  /// The sum of `indices[i] * strides[i]`.
+  AffineExpr dot(ArrayRef<AffineExpr> indices, ArrayRef<AffineExpr> strides);
+
+  /// Converts coordinates to a position in row-major order, and back.
+  AffineExpr linearize(ArrayRef<AffineExpr> indices,
+                       ArrayRef<AffineExpr> sizes);
+  Exprs delinearize(AffineExpr position, ArrayRef<AffineExpr> sizes);
+
+  /// These return false for whatever they cannot prove.
+  bool isNonNegative(AffineExpr expr);
+  bool isLess(AffineExpr lhs, AffineExpr rhs) {
+    return isNonNegative(rhs - lhs - 1);
+  }
+  bool isMultiple(AffineExpr expr, int64_t factor) {
+    return simplify(expr % factor) == 0;
+  }
+
+private:
+  MLIRContext *context;
+  Exprs extents;
+  DenseMap<AffineExpr, AffineExpr> normalForms;
+};
+
+/// The normal form of an expression, using no range.
+AffineExpr normalize(AffineExpr expr);
+
+std::optional<int64_t> asConstant(AffineExpr expr);
+AffineExpr product(MLIRContext *context, ArrayRef<AffineExpr> sizes);
+Exprs getRowMajorStrides(ArrayRef<AffineExpr> sizes);
+
+/// The value of a size if every symbol were large. For heuristics only.
+int64_t estimate(AffineExpr size);
+
+} // namespace mlir::xopt
+
+#endif // XOPT_SUPPORT_INDEXSPACE_H

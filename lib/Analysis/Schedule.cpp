@@ -1,0 +1,173 @@
+#include "ScheduleDetail.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+/// These bound the size of a kernel's code, and the depth of recursion over it.
+constexpr size_t kMaxOps = 160;
+constexpr size_t kMaxPositions = 4;
+constexpr size_t kMaxConcats = 4;
+
+template <typename Op>
+static SmallVector<Op> getOps(const Kernel &kernel) {
+  SmallVector<Op> found;
+  for (Operation *op : kernel.ops)
+    if (auto typed = dyn_cast<Op>(op))
+      found.push_back(typed);
+  return found;
+}
+
+bool xopt::repeatsLittle(const Kernel &kernel, const Trace &trace) {
+  return llvm::none_of(trace.positions, [&](const auto &entry) {
+    return kernel.computes(entry.first) &&
+           !isFree(entry.first.getDefiningOp()) &&
+           entry.second.size() > kMaxPositions;
+  });
+}
+
+LogicalResult xopt::traceRowOps(const Kernel &kernel, IndexSpace &space,
+                                Trace &trace, RowSchedule &schedule,
+                                AffineExpr row, AffineExpr column) {
+  auto rowOps = llvm::filter_to_vector(kernel.ops, isRowOp);
+  llvm::sort(rowOps,
+             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
+  for (Operation *op : rowOps) {
+    auto positions = trace.positions.lookup(op->getResult(0));
+    if (positions.empty())
+      continue;
+    Value input = op->getOperand(0);
+    Exprs sizes = getSizes(input);
+    if (sizes.pop_back_val() != schedule.columns ||
+        product(op->getContext(), sizes) != schedule.rows)
+      return failure();
+    for (AffineExpr position : positions)
+      if (getRow(space, op, position) != space.simplify(row))
+        return failure();
+    trace.visit({input, space.simplify(row * schedule.columns + column)});
+    schedule.rowOps.insert(schedule.rowOps.begin(), op);
+  }
+  return success();
+}
+
+static std::optional<Schedule> traceMap(const Kernel &kernel, IndexSpace &space,
+                                        Trace &trace) {
+  AffineExpr count = getNumElements(getDomain(kernel.roots.front()));
+  AffineExpr position = space.simplify(space.addDim(count));
+  for (Value root : kernel.roots) {
+    if (getNumElements(getDomain(root)) != count)
+      return std::nullopt;
+    trace.visitRoot(root, position);
+  }
+  return MapSchedule{count};
+}
+
+static std::optional<Schedule> traceRows(const Kernel &kernel,
+                                         IndexSpace &space, Trace &trace,
+                                         Operation *someRowOp) {
+  Value input = someRowOp->getOperand(0);
+  Exprs sizes = getSizes(input);
+  AffineExpr columns = sizes.pop_back_val();
+  RowSchedule schedule{product(input.getContext(), sizes), columns, {}};
+  AffineExpr row = space.addDim(schedule.rows), column = space.addDim(columns);
+  for (Value root : kernel.roots) {
+    AffineExpr count = getNumElements(getDomain(root));
+    if (count == schedule.rows)
+      trace.visitRoot(root, space.simplify(row));
+    else if (count == getNumElements(input))
+      trace.visitRoot(root, space.simplify(row * columns + column));
+    else
+      return std::nullopt;
+  }
+  if (failed(traceRowOps(kernel, space, trace, schedule, row, column)))
+    return std::nullopt;
+  return schedule;
+}
+
+static std::optional<Schedule> traceMapOrRows(const Kernel &kernel,
+                                              IndexSpace &space, Trace &trace) {
+  const auto *rowOp = llvm::find_if(kernel.ops, isRowOp);
+  return rowOp == kernel.ops.end() ? traceMap(kernel, space, trace)
+                                   : traceRows(kernel, space, trace, *rowOp);
+}
+
+/// A scatter writes straight to memory, so the kernel cannot use its result or
+/// compute its destination.
+static bool canRunScatter(const Kernel &kernel, ScatterOp scatter) {
+  return llvm::none_of(
+             scatter->getUsers(),
+             [&](Operation *user) { return kernel.ops.contains(user); }) &&
+         (!kernel.computes(scatter.getDest()) ||
+          !llvm::is_contained(kernel.roots, scatter.getDest()));
+}
+
+std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
+  if (kernel.roots.empty() ||
+      llvm::SmallDenseSet<Value>(llvm::from_range, kernel.roots).size() != kernel.roots.size() ||
+      llvm::count_if(kernel.ops, std::not_fn(isFree)) > ptrdiff_t{kMaxOps} ||
+      getOps<tensor::ConcatOp>(kernel).size() > kMaxConcats)
+    return std::nullopt;
+  if (llvm::any_of(kernel.ops,
+                   llvm::IsaPred<UnifiedAttentionOp, FusedAddRmsNormOp>))
+    return std::nullopt;
+  for (ScatterOp scatter : getOps<ScatterOp>(kernel))
+    if (!canRunScatter(kernel, scatter))
+      return std::nullopt;
+
+  SmallVector<MatmulOp> products = getOps<MatmulOp>(kernel);
+  if (auto attention = getOps<AttentionOp>(kernel); !attention.empty()) {
+    if (attention.size() > 1 || !products.empty() ||
+        llvm::any_of(kernel.ops, isRowOp) || kernel.roots.size() > 1 ||
+        kernel.roots.front() != attention.front())
+      return std::nullopt;
+    return AttentionSchedule{attention.front()};
+  }
+  if (!products.empty())
+    return getMatvecSchedule(kernel, products);
+
+  IndexSpace space(kernel.roots.front().getContext());
+  Trace trace(kernel, space);
+  std::optional<Schedule> schedule = traceMapOrRows(kernel, space, trace);
+  return repeatsLittle(kernel, trace) ? schedule : std::nullopt;
+}
+
+/// Whether the trace reads `input` only where it stores `root`.
+static bool readsOnlyStored(const Trace &trace, Value input, Value root) {
+  return llvm::all_of(trace.positions.lookup(input), [&](AffineExpr position) {
+    return llvm::is_contained(trace.stores, Element{root, position});
+  });
+}
+
+bool xopt::canOverwrite(const Kernel &kernel, Value input, Value root) {
+  std::optional<Schedule> schedule = getSchedule(kernel);
+  if (!schedule || std::holds_alternative<AttentionSchedule>(*schedule))
+    return false;
+  // Outside maps, spare threads repeat the last element's work and drop the
+  // result. They must not check an index that is being overwritten.
+  if (!std::holds_alternative<MapSchedule>(*schedule) &&
+      isa<IntegerType>(getElementTypeOrSelf(input)))
+    return false;
+
+  IndexSpace space(root.getContext());
+  Trace trace(kernel, space);
+  if (auto *matvec = std::get_if<MatvecSchedule>(&*schedule)) {
+    (void)tracePrologue(kernel, space, trace, matvec->vectors);
+    if (trace.positions.contains(input))
+      return false;
+    for (MatmulOp product : getOps<MatmulOp>(kernel))
+      if (lookThroughViews(product.getRhs()) == input)
+        return false;
+    return llvm::all_of(matvec->sections, [&](const MatvecSection &section) {
+      Trace epilogue(kernel, space);
+      for (auto [output, position] :
+           getOutputs(space, section, space.addDim(space.constant(section.items))))
+        epilogue.visitRoot(output, position);
+      return readsOnlyStored(epilogue, input, root);
+    });
+  }
+  // A whole team reads what belongs to a row, and one of its threads stores it.
+  if (auto *rows = std::get_if<RowSchedule>(&*schedule);
+      rows && getNumElements(getDomain(root)) == rows->rows)
+    return false;
+  (void)traceMapOrRows(kernel, space, trace);
+  return readsOnlyStored(trace, input, root);
+}

@@ -1,0 +1,86 @@
+# Each library depends only on those above it.
+
+xopt_add_library(XoptSupport
+  Support/IndexSpace.cpp
+  Support/Polynomial.cpp
+  LINK MLIRIR)
+target_precompile_headers(XoptSupport PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Math/IR/Math.h>
+  <mlir/Dialect/Tensor/IR/Tensor.h>
+  <mlir/IR/Builders.h>
+  <mlir/IR/BuiltinOps.h>
+  <mlir/IR/PatternMatch.h>
+  <mlir/Pass/Pass.h>)
+
+xopt_add_library(XoptDialect
+  Dialect/Plan/PlanOps.cpp
+  Dialect/Xopt/ModelOps.cpp
+  Dialect/Xopt/PrimitiveOps.cpp
+  Dialect/Xopt/StepOps.cpp
+  Dialect/Xopt/Verification.cpp
+  Dialect/Xopt/Views.cpp
+  Dialect/Xopt/XoptDialect.cpp
+  LINK XoptSupport MLIRArithDialect MLIRFunctionInterfaces)
+
+xopt_add_library(XoptAnalysis
+  Analysis/Layout.cpp
+  Analysis/MatvecSchedule.cpp
+  Analysis/Program.cpp
+  Analysis/Reads.cpp
+  Analysis/Schedule.cpp
+  LINK XoptDialect MLIRFuncDialect MLIRMathDialect MLIRTensorDialect)
+
+xopt_add_library(XoptTransforms
+  Transforms/Decompose.cpp
+  Transforms/EliminateCopies.cpp
+  Transforms/Fuse/Boundaries.cpp
+  Transforms/Fuse/Fuse.cpp
+  Transforms/Fuse/Grow.cpp
+  Transforms/Fuse/Merge.cpp
+  Transforms/Recognize/Activations.cpp
+  Transforms/Recognize/Attention.cpp
+  Transforms/Recognize/Matchers.cpp
+  Transforms/Recognize/Norms.cpp
+  Transforms/Recognize/Recognize.cpp
+  Transforms/Recognize/Rotary.cpp
+  Transforms/Simplify.cpp
+  Transforms/VerifyProgram.cpp
+  LINK XoptAnalysis MLIRPass MLIRTransforms)
+
+xopt_add_library(XoptKernels
+  Kernels/Attention.cpp
+  Kernels/Evaluator.cpp
+  Kernels/GenerateKernels.cpp
+  Kernels/KernelBuilder.cpp
+  Kernels/KernelBuilderArithmetic.cpp
+  Kernels/KernelBuilderMemory.cpp
+  Kernels/Map.cpp
+  Kernels/Matvec.cpp
+  Kernels/OpMeanings.cpp
+  Kernels/RowPass.cpp
+  Kernels/Rows.cpp
+  Kernels/Team.cpp
+  LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRLLVMDialect MLIRPass MLIRSCFDialect)
+
+xopt_add_library(XoptConversion
+  Conversion/LowerToNVVM.cpp
+  Conversion/Outliner.cpp
+  Conversion/Pipeline.cpp
+  Conversion/PlanMemory.cpp
+  LINK XoptTransforms XoptKernels MLIRArithToLLVM MLIRControlFlowToLLVM MLIRGPUToNVVMTransforms
+       MLIRSCFToControlFlow)
+
+llvm_map_components_to_libnames(llvm_libraries
+  IRReader Linker NVPTXCodeGen NVPTXDesc NVPTXInfo Passes X86CodeGen X86Desc X86Info)
+xopt_add_library(XoptTarget
+  Target/Backend.cpp
+  Target/Emit.cpp
+  Target/Emulator.cpp
+  Target/ExportPlan.cpp
+  Target/Gpu.cpp
+  LINK XoptDialect MLIRBuiltinToLLVMIRTranslation MLIRExecutionEngineUtils MLIRGPUToLLVMIRTranslation
+       MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation ${llvm_libraries})
+xopt_embed(Target/Emulator.cpp XOPT_INTRINSICS ${CMAKE_CURRENT_SOURCE_DIR}/Target/Intrinsics.ll)
+xopt_embed(Target/Gpu.cpp XOPT_LIBDEVICE ${XOPT_NVIDIA_DIR}/lib/libdevice.10.bc)

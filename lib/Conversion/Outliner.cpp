@@ -1,0 +1,68 @@
+#include "Outliner.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "xopt/Analysis/Layout.h"
+#include "xopt/Analysis/Schedule.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+static DictionaryAttr describeLayout(Builder &builder, Value tensor) {
+  Layout layout = getLayout(tensor);
+  NamedAttrList attrs;
+  if (!layout.isRowMajor())
+    attrs.set(kStridesAttr, builder.getAttr<ExprsAttr>(layout.strides));
+  if (!layout.aligned)
+    attrs.set(kUnalignedAttr, builder.getUnitAttr());
+  return attrs.getDictionary(builder.getContext());
+}
+
+/// The family and the notable ops, for people who read a profile.
+static std::string getName(const Kernel &kernel, const Schedule &schedule) {
+  constexpr std::array<StringLiteral, std::variant_size_v<Schedule>> kFamilies{
+      "map", "rows", "matvec", "attention"};
+  llvm::SmallSetVector<StringRef, 4> parts;
+  parts.insert(kFamilies[schedule.index()]);
+  for (Operation *op : kernel.ops)
+    if (isa<RmsNormOp, RotaryEmbeddingOp, SiluAndMulOp, GatherOp, ScatterOp,
+            CopyOp>(op))
+      parts.insert(op->getName().stripDialect());
+  return llvm::join(parts, "_");
+}
+
+FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
+  OpBuilder builder(fusion.getContext());
+  OwningOpRef<func::FuncOp> function = func::FuncOp::create(
+      builder, fusion.getLoc(), "kernel",
+      builder.getFunctionType(fusion.getOperandTypes(), fusion.getResultTypes()));
+  function->setPrivate();
+  for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
+    function->setArgAttrs(index, describeLayout(builder, input));
+  for (auto [index, output] : llvm::enumerate(fusion.getResults()))
+    function->setResultAttrs(index, describeLayout(builder, output));
+  IRMapping mapping;
+  fusion.getRegion().cloneInto(&function->getBody(), mapping);
+  Operation *yield = function->front().getTerminator();
+  builder.setInsertionPoint(yield);
+  func::ReturnOp::create(builder, yield->getLoc(), yield->getOperands());
+  yield->erase();
+  function->walk([](CopyOp copy) { copy.removeReasonAttr(); });
+
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  function->print(stream, OpPrintingFlags().enableDebugInfo(false).assumeVerified());
+  func::FuncOp &known = functions[text];
+  if (known)
+    return known;
+
+  Kernel kernel = Kernel::of(function->front());
+  std::optional<Schedule> schedule = getSchedule(kernel);
+  if (!schedule)
+    return fusion.emitOpError("fits no kernel family");
+  known = function.release();
+  known.setName(getName(kernel, *schedule) + "_" +
+                std::to_string(functions.size() - 1));
+  symbols.insert(known);
+  return known;
+}

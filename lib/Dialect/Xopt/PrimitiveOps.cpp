@@ -1,0 +1,185 @@
+#include "Verification.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "xopt/Dialect/Xopt/Views.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+static LogicalResult verifyDims(Operation *op, AffineExpr expr, size_t count) {
+  AffineExpr stray;
+  expr.walk([&](AffineExpr part) {
+    if (auto dim = dyn_cast<AffineDimExpr>(part);
+        dim && dim.getPosition() >= count)
+      stray = dim;
+  });
+  if (stray)
+    return op->emitOpError() << "expected an expression of " << count
+                             << " dims, found " << toString(stray);
+  return success();
+}
+
+/// Checks an op that addresses `target` once for each element of `domain`.
+static LogicalResult verifyAddressing(Operation *op, Value domain, Value target,
+                                      AffineExpr position,
+                                      ValueRange indices = {},
+                                      ArrayRef<AffineExpr> bounds = {}) {
+  if (indices.size() != bounds.size())
+    return op->emitOpError() << "expected a bound for each of the "
+                             << indices.size() << " indices, found "
+                             << bounds.size();
+  Exprs extents = getSizes(domain);
+  for (Value index : indices)
+    if (failed(verifySizes(op, "each index", index, extents)))
+      return failure();
+  llvm::append_range(extents, bounds);
+  if (failed(verifyDims(op, position, extents.size())))
+    return failure();
+  if (llvm::is_contained(extents, 0))
+    return success();
+
+  // Symbolic sizes may be related in ways that only the author knows, so only
+  // a certain fault is refused. The corners hold a strided view's extremes.
+  IndexSpace space(op->getContext());
+  Exprs low(extents.size(), space.constant(0)), high = low;
+  AffineExpr origin = space.substitute(position, low);
+  for (auto [dim, extent] : llvm::enumerate(extents)) {
+    Exprs corner(extents.size(), space.constant(0));
+    corner[dim] = extent - 1;
+    bool falls = space.isLess(space.substitute(position, corner), origin);
+    (falls ? low : high)[dim] = extent - 1;
+  }
+  AffineExpr count = getNumElements(target);
+  for (const Exprs &corner : {low, high}) {
+    AffineExpr reached = space.substitute(position, corner);
+    if (space.isLess(reached, space.constant(0)) ||
+        space.isNonNegative(reached - count))
+      return op->emitOpError() << "reaches position " << toString(reached)
+                               << " of " << toString(count) << " elements";
+  }
+  return success();
+}
+
+LogicalResult SplatOp::verify() {
+  if (!isa<IntegerAttr, FloatAttr>(getValue()) ||
+      getValue().getType() != getType().getElementType())
+    return emitOpError() << "expected a constant of type "
+                         << getType().getElementType() << ", found "
+                         << getValue();
+  return success();
+}
+
+LogicalResult IotaOp::verify() {
+  return verifyDims(*this, getExpr(), getType().getRank());
+}
+
+LogicalResult ViewOp::verify() {
+  return verifyAddressing(*this, getResult(), getSource(), getPosition());
+}
+
+LogicalResult GatherOp::verify() {
+  return verifyAddressing(*this, getResult(), getSource(), getPosition(),
+                          getIndices(), getBounds());
+}
+
+LogicalResult ScatterOp::verify() {
+  return verifyAddressing(*this, getUpdates(), getDest(), getPosition(),
+                          getIndices(), getBounds());
+}
+
+LogicalResult CopyOp::verify() {
+  std::optional<ArrayRef<AffineExpr>> strides = getStrides();
+  return strides ? verifyStrides(*this, getType(), *strides) : success();
+}
+
+LogicalResult ReduceOp::verify() {
+  Exprs sizes = getSizes(getInput());
+  if (sizes.empty())
+    return emitOpError("expected the input to have a dimension");
+  sizes.pop_back();
+  return verifySizes(*this, "the result", getResult(), sizes);
+}
+
+LogicalResult MatmulOp::verify() {
+  Exprs lhs = getSizes(getLhs());
+  if (lhs.size() != 2 && lhs.size() != 3)
+    return emitOpError() << "expected lhs to have rank 2 or 3, found "
+                         << lhs.size();
+  if (failed(verifyRank(*this, "rhs", getRhs(), lhs.size())))
+    return failure();
+  Type type = getType().getElementType();
+  if (!type.isF32() && type != getElementTypeOrSelf(getLhs()))
+    return emitOpError()
+           << "expected the result to have the operands' type or f32, found "
+           << type;
+  Exprs rhs = lhs, result = lhs;
+  rhs[rhs.size() - 2] = lhs.back();
+  rhs.back() = result.back() = getSizes(getRhs()).back();
+  return success(
+      succeeded(verifySizes(*this, "rhs", getRhs(), rhs)) &&
+      succeeded(verifySizes(*this, "the result", getResult(), result)));
+}
+
+LogicalResult ViewOp::canonicalize(ViewOp op, PatternRewriter &rewriter) {
+  if (op.getType() == op.getSource().getType() && isReshape(op)) {
+    rewriter.replaceOp(op, op.getSource());
+    return success();
+  }
+  if (auto splat = op.getSource().getDefiningOp<SplatOp>()) {
+    rewriter.replaceOpWithNewOp<SplatOp>(op, op.getType(), splat.getValue());
+    return success();
+  }
+  if (!op.getSource().getDefiningOp<ViewOp>())
+    return failure();
+  IndexSpace space(op.getContext());
+  Element element = lookThroughViews(
+      space, getElement(space, op, space.addDims(getSizes(op.getType()))));
+  rewriter.replaceOpWithNewOp<ViewOp>(op, op.getType(), element.tensor,
+                                      element.position);
+  return success();
+}
+
+/// Functionalization updates part of a slice by taking the slice, updating it
+/// and writing all of it back. One scatter does the same.
+LogicalResult ScatterOp::canonicalize(ScatterOp op, PatternRewriter &rewriter) {
+  auto inner = op.getUpdates().getDefiningOp<ScatterOp>();
+  if (!inner || !op.getIndices().empty())
+    return failure();
+  IndexSpace outerSpace(op.getContext());
+  Exprs sizes = getSizes(inner.getType());
+  Exprs dims = outerSpace.addDims(sizes);
+  Element written{op.getDest(), outerSpace.simplify(op.getPosition())};
+  if (lookThroughViews(outerSpace, written) !=
+      lookThroughViews(outerSpace,
+                       getElement(outerSpace, inner.getDest(), dims)))
+    return failure();
+
+  IndexSpace space(op.getContext());
+  space.addDims(getSizes(inner.getUpdates()));
+  space.addDims(inner.getBounds());
+  AffineExpr position = space.substitute(
+      op.getPosition(), space.delinearize(inner.getPosition(), sizes));
+  rewriter.replaceOpWithNewOp<ScatterOp>(
+      op, op.getType(), inner.getUpdates(), op.getDest(), inner.getIndices(),
+      inner.getBounds(), position, inner.getSkipNegative());
+  return success();
+}
+
+/// A product over one term is an outer product, which fuses.
+LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
+  if (getSizes(op.getLhs()).back() != 1 ||
+      getElementTypeOrSelf(op.getLhs()) != op.getType().getElementType())
+    return failure();
+  Exprs sizes = getSizes(op.getType());
+  auto broadcast = [&](Value factor, size_t dim) {
+    return createView(rewriter, op.getLoc(), factor, sizes,
+                      [&](ArrayRef<AffineExpr> coordinates) {
+                        Exprs selected(coordinates);
+                        selected[dim] = rewriter.getAffineConstantExpr(0);
+                        return selected;
+                      });
+  };
+  Value lhs = broadcast(op.getLhs(), sizes.size() - 1);
+  Value rhs = broadcast(op.getRhs(), sizes.size() - 2);
+  rewriter.replaceOpWithNewOp<arith::MulFOp>(op, lhs, rhs);
+  return success();
+}

@@ -1,0 +1,236 @@
+// The function, indices, control flow and threads.
+
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "xopt/Analysis/Layout.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+
+KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name)
+    : ImplicitLocOpBuilder(loc, loc.getContext()), space(loc.getContext()) {
+  setInsertionPointToEnd(cast<gpu::GPUModuleOp>(module).getBody());
+  auto kernel = gpu::GPUFuncOp::create(*this, name, getFunctionType({}, {}));
+  kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), getUnitAttr());
+  kernel.setKnownBlockSize(ArrayRef<int32_t>{kBlockThreads, 1, 1});
+  function = kernel;
+  entry = &kernel.front();
+  setInsertionPointToEnd(entry);
+  Value id = gpu::ThreadIdOp::create(*this, gpu::Dimension::x);
+  thread = bind(arith::IndexCastUIOp::create(*this, getI64Type(), id),
+                space.constant(kBlockThreads));
+}
+
+void KernelBuilder::finish() {
+  gpu::ReturnOp::create(*this);
+  cast<gpu::GPUFuncOp>(function).setFunctionType(
+      getFunctionType(entry->getArgumentTypes(), {}));
+  function->setAttr(plan::kScalarsAttr, getAttr<ExprsAttr>(scalars));
+  function->setAttr(plan::kSharedBytesAttr, getI64IntegerAttr(sharedBytes));
+}
+
+Memory KernelBuilder::addBuffer(Type elementType, bool aligned) {
+  Type pointer = LLVM::LLVMPointerType::get(getContext(), kGlobalSpace);
+  return {entry->addArgument(pointer, getLoc()), getScalarType(elementType),
+          aligned};
+}
+
+Memory KernelBuilder::allocateShared(Type elementType, int64_t count) {
+  Operation *module = function->getParentOp();
+  if (!SymbolTable::lookupSymbolIn(module, plan::kSharedMemory)) {
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(&module->getRegion(0).front());
+    LLVM::GlobalOp::create(*this, LLVM::LLVMArrayType::get(getI8Type(), 0),
+                           /*isConstant=*/false, LLVM::Linkage::External,
+                           plan::kSharedMemory, Attribute(), kAccessBytes,
+                           kSharedSpace);
+  }
+  Memory bytes{LLVM::AddressOfOp::create(
+                   *this, LLVM::LLVMPointerType::get(getContext(), kSharedSpace),
+                   plan::kSharedMemory),
+               getI8Type()};
+  Value start = address(bytes, space.constant(sharedBytes));
+  sharedBytes += static_cast<int64_t>(
+      llvm::alignTo(count * getElementBytes(elementType), kAccessBytes));
+  return {start, getScalarType(elementType)};
+}
+
+AffineExpr KernelBuilder::setBlocks(AffineExpr count) {
+  function->setAttr(plan::kBlocksAttr, getAttr<ExprAttr>(space.simplify(count)));
+  Value id = gpu::BlockIdOp::create(*this, gpu::Dimension::x);
+  return bind(arith::IndexCastUIOp::create(*this, getI64Type(), id), count);
+}
+
+Value KernelBuilder::integer(int64_t value, unsigned bits) {
+  return arith::ConstantIntOp::create(*this, value, bits);
+}
+
+AffineExpr KernelBuilder::bind(Value value, AffineExpr extent) {
+  AffineExpr dim = space.addDim(extent);
+  indices[dim] = value;
+  return space.simplify(dim);
+}
+
+AffineExpr KernelBuilder::clamp(AffineExpr expr, AffineExpr extent) {
+  Value value = index(expr);
+  if (!space.isLess(expr, extent))
+    value = arith::MinSIOp::create(*this, value, index(extent - 1));
+  return bind(value, extent);
+}
+
+Exprs KernelBuilder::consecutive(AffineExpr first, int64_t count) {
+  Exprs run;
+  for (int64_t i = 0; i < count; ++i)
+    run.push_back(space.simplify(first + i));
+  return run;
+}
+
+bool KernelBuilder::isVisible(Value value) {
+  return value &&
+         value.getParentRegion()->isAncestor(getInsertionBlock()->getParent());
+}
+
+Value KernelBuilder::divide(AffineBinaryOpExpr expr) {
+  bool isMod = expr.getKind() == AffineExprKind::Mod;
+  Value lhs = index(expr.getLHS()), rhs = index(expr.getRHS());
+  if (!space.isNonNegative(expr.getLHS())) {
+    Value rest = arith::RemSIOp::create(*this, lhs, rhs);
+    Value negative = arith::CmpIOp::create(*this, arith::CmpIPredicate::slt,
+                                           rest, integer(0));
+    rest = select(negative, add(rest, rhs), rest);
+    return isMod ? rest : arith::DivSIOp::create(*this, sub(lhs, rest), rhs);
+  }
+  // The GPU has no 64-bit divider, so use 32 bits where they suffice.
+  AffineExpr limit = space.constant(std::numeric_limits<int32_t>::max());
+  bool narrow =
+      space.isLess(expr.getLHS(), limit) && space.isLess(expr.getRHS(), limit);
+  if (narrow) {
+    lhs = arith::TruncIOp::create(*this, getI32Type(), lhs);
+    rhs = arith::TruncIOp::create(*this, getI32Type(), rhs);
+  }
+  Value result = isMod ? Value(arith::RemUIOp::create(*this, lhs, rhs))
+                       : Value(arith::DivUIOp::create(*this, lhs, rhs));
+  return narrow ? arith::ExtUIOp::create(*this, getI64Type(), result) : result;
+}
+
+Value KernelBuilder::index(AffineExpr expr) {
+  if (Value known = indices.lookup(expr); isVisible(known))
+    return known;
+  Value value;
+  if (std::optional<int64_t> constant = asConstant(expr)) {
+    value = integer(*constant);
+  } else if (auto binary = dyn_cast<AffineBinaryOpExpr>(expr)) {
+    if (expr.getKind() == AffineExprKind::CeilDiv)
+      return index(space.simplify(expr));
+    bool isAdd = expr.getKind() == AffineExprKind::Add;
+    if (isAdd || expr.getKind() == AffineExprKind::Mul) {
+      Value lhs = index(binary.getLHS()), rhs = index(binary.getRHS());
+      value = isAdd ? add(lhs, rhs) : mul(lhs, rhs);
+    } else {
+      value = divide(binary);
+    }
+  } else if (isa<AffineSymbolExpr>(expr)) {
+    scalars.push_back(expr);
+    value = entry->addArgument(getI64Type(), getLoc());
+  } else {
+    llvm::report_fatal_error("a dim is used outside its scope");
+  }
+  return indices[expr] = value;
+}
+
+Value KernelBuilder::less(AffineExpr lhs, AffineExpr rhs) {
+  if (space.isLess(lhs, rhs))
+    return nullptr;
+  Value left = index(space.simplify(lhs)), right = index(space.simplify(rhs));
+  return arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, left, right);
+}
+
+Value KernelBuilder::both(Value lhs, Value rhs) {
+  if (!lhs || !rhs)
+    return lhs ? lhs : rhs;
+  return arith::AndIOp::create(*this, lhs, rhs);
+}
+
+Value KernelBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
+  if (!condition)
+    return ifTrue;
+  return arith::SelectOp::create(*this, condition, ifTrue, ifFalse);
+}
+
+void KernelBuilder::check(Value condition, StringRef message) {
+  cf::AssertOp::create(*this, condition, message);
+}
+
+void KernelBuilder::when(Value condition, function_ref<void()> body) {
+  if (!condition)
+    return body();
+  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  InsertionGuard guard(*this);
+  setInsertionPoint(branch.thenYield());
+  body();
+}
+
+void KernelBuilder::whenBelow(AffineExpr expr, AffineExpr extent,
+                              function_ref<void(AffineExpr)> body) {
+  if (extent != 0)
+    when(less(expr, extent), [&] { body(bind(index(expr), extent)); });
+}
+
+Lanes KernelBuilder::choose(Value condition, function_ref<Lanes()> ifTrue,
+                            function_ref<Lanes()> ifFalse) {
+  if (!condition)
+    return ifTrue();
+  // The result types are known only once a branch has been emitted.
+  auto draft = scf::IfOp::create(*this, TypeRange(), condition,
+                                 /*addThenBlock=*/true, /*addElseBlock=*/true);
+  setInsertionPointToEnd(draft.thenBlock());
+  auto yield = scf::YieldOp::create(*this, ifTrue());
+  setInsertionPointToEnd(draft.elseBlock());
+  scf::YieldOp::create(*this, ifFalse());
+  setInsertionPointAfter(draft);
+  auto branch = scf::IfOp::create(*this, yield.getOperandTypes(), condition,
+                                  /*addThenBlock=*/false, /*addElseBlock=*/false);
+  branch.getThenRegion().takeBody(draft.getThenRegion());
+  branch.getElseRegion().takeBody(draft.getElseRegion());
+  draft.erase();
+  return Lanes(branch.getResults());
+}
+
+Lanes KernelBuilder::loop(AffineExpr count, const Lanes &initial,
+                          function_ref<Lanes(AffineExpr, const Lanes &)> body) {
+  count = space.simplify(count);
+  if (count == 0)
+    return initial;
+  if (count == 1)
+    return body(space.constant(0), initial);
+  Value start = integer(0), end = index(count), step = integer(1);
+  auto op = scf::ForOp::create(*this, start, end, step, initial,
+                               [](OpBuilder &, Location, Value, ValueRange) {});
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(op.getBody());
+  AffineExpr iteration = bind(op.getInductionVar(), count);
+  scf::YieldOp::create(*this, body(iteration, Lanes(op.getRegionIterArgs())));
+  return Lanes(op.getResults());
+}
+
+void KernelBuilder::barrier() { gpu::BarrierOp::create(*this); }
+
+Value KernelBuilder::exchange(Value value, int64_t mask) {
+  if (value.getType().isInteger(64)) {
+    Lanes halves = unpack(LLVM::BitcastOp::create(
+        *this, VectorType::get(2, getI32Type()), value));
+    for (Value &half : halves)
+      half = exchange(half, mask);
+    return LLVM::BitcastOp::create(*this, value.getType(), pack(halves));
+  }
+  return gpu::ShuffleOp::create(*this, value, static_cast<int32_t>(mask),
+                                kWarpThreads, gpu::ShuffleMode::XOR)
+      .getShuffleResult();
+}

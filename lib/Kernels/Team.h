@@ -1,0 +1,49 @@
+#ifndef XOPT_LIB_KERNELS_TEAM_H
+#define XOPT_LIB_KERNELS_TEAM_H
+
+#include "KernelBuilder.h"
+
+namespace mlir::xopt {
+
+/// Adjacent elements of a row that one thread takes. Past the row's end a chunk
+/// is not `active`, and repeats the last one so that it can still be loaded.
+struct Chunk {
+  Exprs columns;
+  Value active;
+};
+
+/// A power of two of consecutive threads that work on one row. A block holds
+/// one or more teams.
+class Team {
+public:
+  Team(KernelBuilder &b, int64_t size);
+
+  int64_t getSize() const { return size; }
+  int64_t getTeamsPerBlock() const { return kBlockThreads / size; }
+  AffineExpr getIndexInBlock() const { return indexInBlock; }
+  /// The condition that this thread is its team's first.
+  Value isLeader();
+
+  /// How many chunks each thread takes from a row. `width` divides `columns`.
+  AffineExpr getSteps(AffineExpr columns, int64_t width) const;
+  Chunk getChunk(AffineExpr step, AffineExpr columns, int64_t width);
+
+  /// Combines each of `values` over the team, in a fixed order, and gives every
+  /// thread the results. All threads of the block must get here.
+  Lanes reduce(ReduceKind kind, Lanes values);
+
+private:
+  KernelBuilder &b;
+  int64_t size;
+  AffineExpr member, indexInBlock;
+};
+
+/// The greatest power of two up to `width` that is known to divide `count`.
+int64_t fitWidth(int64_t width, AffineExpr count);
+
+/// The least power of two that is at least `wanted`, up to `most`.
+int64_t fitThreads(int64_t wanted, int64_t most = kBlockThreads);
+
+} // namespace mlir::xopt
+
+#endif // XOPT_LIB_KERNELS_TEAM_H

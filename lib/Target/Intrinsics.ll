@@ -1,0 +1,90 @@
+; What the GPU's operations do on the emulator. A call of the intrinsic, the
+; libdevice function or the PTX instruction `x` becomes a call of `emulate.x`,
+; with the thread as a first argument. A libdevice function that is not here
+; goes to the C library's function of the same name.
+
+; As in EmulatorABI.h.
+%Parameter = type { i64, i64 }
+%Thread = type { i32, i32, ptr, ptr, ptr, ptr }
+
+; What the rewritten kernel itself needs.
+
+define %Parameter @emulate.parameter(ptr %thread, i64 %index) {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 2
+  %all = load ptr, ptr %field
+  %address = getelementptr %Parameter, ptr %all, i64 %index
+  %parameter = load %Parameter, ptr %address
+  ret %Parameter %parameter
+}
+
+define void @emulate.__assertfail(ptr %thread, ptr %message, ptr %file, i32 %line, ptr %function, i64 %size) cold {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 5
+  %fail = load ptr, ptr %field
+  call void %fail(ptr %thread, ptr %message, ptr %file, i32 %line)
+  ret void
+}
+
+; x86 rounds to bf16 by calling this, and libgcc before 13 lacks it.
+define bfloat @__truncsfbf2(float %value) {
+  %bits = bitcast float %value to i32
+  %high = lshr i32 %bits, 16
+  %odd = and i32 %high, 1
+  %bias = add i32 %odd, 32767
+  %biased = add i32 %bits, %bias
+  %rounded = lshr i32 %biased, 16
+  %isNan = fcmp uno float %value, 0.0
+  %chosen = select i1 %isNan, i32 32767, i32 %rounded
+  %narrow = trunc i32 %chosen to i16
+  %result = bitcast i16 %narrow to bfloat
+  ret bfloat %result
+}
+
+; Threads.
+
+define i32 @emulate.llvm.nvvm.read.ptx.sreg.tid.x(ptr %thread) {
+  %index = load i32, ptr %thread
+  ret i32 %index
+}
+
+define i32 @emulate.llvm.nvvm.read.ptx.sreg.ctaid.x(ptr %thread) {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 1
+  %index = load i32, ptr %field
+  ret i32 %index
+}
+
+define void @emulate.llvm.nvvm.barrier.cta.sync.aligned.all(ptr %thread, i32 %id) {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 4
+  %barrier = load ptr, ptr %field
+  call void %barrier(ptr %thread)
+  ret void
+}
+
+; Shuffles take the whole warp.
+define i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 %value, i32 %mask, i32 %clamp) {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 3
+  %exchange = load ptr, ptr %field
+  %other = call i32 %exchange(ptr %thread, i32 %value, i32 %mask)
+  ret i32 %other
+}
+
+define float @emulate.llvm.nvvm.shfl.sync.bfly.f32(ptr %thread, i32 %members, float %value, i32 %mask, i32 %clamp) {
+  %bits = bitcast float %value to i32
+  %other = call i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 %bits, i32 %mask, i32 %clamp)
+  %result = bitcast i32 %other to float
+  ret float %result
+}
+
+; Memory.
+
+define { i32, i32, i32, i32 } @"emulate.ld.global.nc.L1::no_allocate.v4.b32"(ptr %thread, ptr addrspace(1) %address) {
+  %words = load { i32, i32, i32, i32 }, ptr addrspace(1) %address, align 16
+  ret { i32, i32, i32, i32 } %words
+}
+
+; Mathematics.
+
+define float @emulate.__nv_rsqrtf(ptr %thread, float %value) {
+  %root = call float @llvm.sqrt.f32(float %value)
+  %result = fdiv float 1.0, %root
+  ret float %result
+}

@@ -1,0 +1,264 @@
+#include "Clusters.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+namespace {
+
+/// What it costs to compute a tensor again in another kernel.
+struct Cost {
+  /// Repeating it costs no more than loading it would.
+  bool cheap = false;
+  /// It needs no load for each element: broadcasts and coordinates make it.
+  bool light = false;
+  /// It is a norm, or elementwise work on one.
+  bool normalized = false;
+  /// The length of the chain of cheap ops that it ends.
+  unsigned depth = 0;
+};
+
+class Grower {
+public:
+  explicit Grower(func::FuncOp program) : body(program.front()) {}
+
+  Clustering run() && {
+    for (Operation &op : body)
+      if (op.getNumResults() == 1 && !isa<CallOp>(op))
+        costs[op.getResult(0)] = computeCost(&op);
+    for (Operation *op = &body.back(); op; op = op->getPrevNode())
+      visit(op);
+    return std::move(result);
+  }
+
+private:
+  using Readers = llvm::SmallSetVector<Cluster *, 4>;
+
+  Cost computeCost(Operation *op);
+  void visit(Operation *op);
+  void visitView(ViewOp view, const Readers &readers);
+  void keepProduct(MatmulOp product);
+  bool needsMemory(OpOperand &use);
+  bool wouldReadStale(Operation *op, const Readers &readers);
+  bool tryJoin(Operation *op, const Readers &readers);
+  void join(Operation *op, const Readers &readers);
+  void startCluster(Operation *op);
+
+  Block &body;
+  Clustering result;
+  DenseMap<Value, Cost> costs;
+  DenseMap<Operation *, Readers> clustersOf;
+  /// Weights, which the matrix-vector kernel streams from memory.
+  DenseSet<Value> weights;
+};
+
+} // namespace
+
+static bool isExpensive(Operation *op) {
+  return isa<math::MathDialect>(op->getDialect()) ||
+         isa<arith::DivFOp, arith::RemFOp, arith::DivSIOp, arith::RemSIOp,
+             arith::FloorDivSIOp>(op);
+}
+
+Cost Grower::computeCost(Operation *op) {
+  // Longer chains are stored, so that code cannot grow quadratically.
+  constexpr unsigned kMaxCheapDepth = 12;
+  Value value = op->getResult(0);
+  if (auto view = dyn_cast<ViewOp>(op)) {
+    Cost cost = costs.lookup(view.getSource());
+    cost.light |= estimate(getNumElements(view.getSource())) <
+                  estimate(getNumElements(view));
+    return cost;
+  }
+  if (isFree(op))
+    return {.cheap = true, .light = true};
+  if (!isElementwise(op) && !isa<tensor::ConcatOp>(op))
+    return {.normalized = isRowOp(op)};
+
+  Cost cost{.cheap = !isExpensive(op)};
+  llvm::SmallSetVector<Value, 2> loaded;
+  for (Value operand : op->getOperands()) {
+    Cost from = costs.lookup(operand);
+    cost.normalized |= from.normalized;
+    cost.depth = std::max(cost.depth, from.depth + 1);
+    if (from.light)
+      continue;
+    Value source = lookThroughViews(operand);
+    loaded.insert(source);
+    // Better to store the end of a chain than the step before it.
+    Operation *producer = source.getDefiningOp();
+    if (producer && !isa<CallOp, ScatterOp, AttentionOp>(producer) &&
+        !from.cheap && source.hasOneUse() && operand.hasOneUse())
+      cost.cheap = false;
+  }
+  // One element costs the same wherever it comes from.
+  bool isScalar = getNumElements(value) == 1;
+  cost.cheap &= (loaded.size() <= 1 || isScalar) && cost.depth <= kMaxCheapDepth;
+  cost.light = cost.cheap && loaded.empty();
+  if (!cost.cheap)
+    cost.depth = 0;
+  return cost;
+}
+
+bool Grower::needsMemory(OpOperand &use) {
+  return result.kept.contains(use.getOwner()) || isOverwritten(use);
+}
+
+void Grower::join(Operation *op, const Readers &readers) {
+  for (Cluster *reader : readers)
+    reader->kernel.ops.insert(op);
+  clustersOf[op].insert_range(readers);
+}
+
+void Grower::startCluster(Operation *op) {
+  Cluster &cluster = result.clusters.emplace_front();
+  cluster.kernel.ops.insert(op);
+  cluster.kernel.roots.push_back(op->getResult(0));
+  cluster.anchor = op;
+  clustersOf[op].insert(&cluster);
+}
+
+/// Whether joining would move a read of a tensor past an update of it, so that
+/// all of that tensor would have to be copied.
+bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
+  for (Value operand : op->getOperands())
+    for (OpOperand &use : lookThroughViews(operand).getUses())
+      if (op->isBeforeInBlock(use.getOwner()) && isOverwritten(use) &&
+          llvm::any_of(readers, [&](Cluster *reader) {
+            return use.getOwner()->isBeforeInBlock(reader->anchor);
+          }))
+        return true;
+  return false;
+}
+
+/// Whether `op` helps to compute the vectors of a matrix-vector kernel.
+static bool isInPrologue(Operation *op, const Kernel &kernel,
+                         const MatvecSchedule &schedule) {
+  SetVector<Value> reached;
+  reached.insert(schedule.vectors);
+  for (size_t i = 0; i < reached.size(); ++i)
+    if (kernel.computes(reached[i]))
+      reached.insert_range(reached[i].getDefiningOp()->getOperands());
+  return reached.contains(op->getResult(0));
+}
+
+bool Grower::tryJoin(Operation *op, const Readers &readers) {
+  if (readers.empty() || wouldReadStale(op, readers))
+    return false;
+  Cost cost = costs.lookup(op->getResult(0));
+  // Products of the same vectors are merged later, and then share a prologue.
+  llvm::SmallSetVector<Value, 2> sharedVectors;
+  size_t others = 0;
+  int64_t columns = 0;
+  for (Cluster *reader : readers) {
+    Kernel joined = reader->kernel;
+    joined.ops.insert(op);
+    std::optional<Schedule> schedule = getSchedule(joined);
+    if (!schedule)
+      return false;
+    // Attention evaluates an operand once for each query, and every block of a
+    // matrix-vector kernel evaluates the prologue.
+    if (std::holds_alternative<AttentionSchedule>(*schedule) && !cost.cheap &&
+        !isa<GatherOp>(op))
+      return false;
+    auto *matvec = std::get_if<MatvecSchedule>(&*schedule);
+    if (matvec && isInPrologue(op, joined, *matvec)) {
+      if (!cost.cheap && !cost.normalized)
+        return false;
+      sharedVectors.insert(matvec->vectors);
+    } else {
+      ++others;
+    }
+    if (matvec)
+      columns += matvec->columnsComputed.lookup(op->getResult(0));
+  }
+
+  if (auto product = dyn_cast<MatmulOp>(op)) {
+    if (columns > product.getType().getDimSize(1))
+      return false;
+  } else if (!cost.cheap && others + sharedVectors.size() > 1) {
+    return false;
+  }
+  join(op, readers);
+  return true;
+}
+
+void Grower::keepProduct(MatmulOp product) {
+  result.kept.insert(product);
+  OpBuilder builder(product);
+  for (OpOperand &use : product->getOpOperands()) {
+    if (isBlasCompatible(use.get()))
+      continue;
+    bool isArgument = isa<BlockArgument>(lookThroughViews(use.get()));
+    use.set(CopyOp::create(
+        builder, product.getLoc(), use.get().getType(), use.get(), nullptr,
+        isArgument ? builder.getStringAttr("cuBLAS cannot read these strides")
+                   : nullptr));
+  }
+}
+
+void Grower::visitView(ViewOp view, const Readers &readers) {
+  bool isKept = false, isStored = false;
+  for (OpOperand &use : view->getUses()) {
+    if (!needsMemory(use))
+      continue;
+    // A kernel can write an updated argument itself, but not through a view.
+    bool shares = isa<MatmulOp>(use.getOwner()) ||
+                  (isAlias(view) &&
+                   (!getUpdatedArgument(use) ||
+                    isa_and_present<ScatterOp, CallOp>(
+                        view.getSource().getDefiningOp())));
+    (shares ? isKept : isStored) = true;
+  }
+  bool isWeight = llvm::any_of(view->getUsers(), llvm::IsaPred<MatmulOp>);
+  bool savesCopy = !isKept && !isWeight && wouldReadStale(view, readers) &&
+                   estimate(getNumElements(view)) <
+                       estimate(getNumElements(view.getSource()));
+  if (!savesCopy)
+    join(view, readers);
+  if (isStored || savesCopy)
+    startCluster(view);
+  else if (isKept)
+    result.kept.insert(view);
+}
+
+void Grower::visit(Operation *op) {
+  if (isa<CallOp, FusionOp, func::ReturnOp>(op)) {
+    result.kept.insert(op);
+    return;
+  }
+  Value value = op->getResult(0);
+  Readers readers;
+  bool isStored = weights.contains(value);
+  for (OpOperand &use : value.getUses()) {
+    isStored |= needsMemory(use);
+    if (!isOverwritten(use))
+      readers.insert_range(clustersOf.lookup(use.getOwner()));
+  }
+  if (!isStored && readers.empty())
+    return;
+
+  if (auto view = dyn_cast<ViewOp>(op))
+    return visitView(view, readers);
+  if (isFree(op) && !weights.contains(value))
+    join(op, readers);
+  if (isa<EmptyOp>(op) && isStored)
+    result.kept.insert(op);
+  if (isFree(op) && (!isStored || isa<EmptyOp>(op)))
+    return;
+
+  if (auto product = dyn_cast<MatmulOp>(op)) {
+    Kernel alone{{}, {value}};
+    alone.ops.insert(op);
+    if (!getSchedule(alone))
+      return keepProduct(product);
+    weights.insert(lookThroughViews(product.getRhs()));
+  }
+  if (isStored || isa<ScatterOp, AttentionOp>(op) || !tryJoin(op, readers))
+    startCluster(op);
+}
+
+Clustering xopt::growClusters(func::FuncOp program) {
+  return Grower(program).run();
+}

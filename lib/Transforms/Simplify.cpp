@@ -1,0 +1,65 @@
+#include "Simplify.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "xopt/Analysis/Program.h"
+#include "xopt/Dialect/Xopt/Views.h"
+#include "xopt/Passes.h"
+
+namespace mlir::xopt {
+#define GEN_PASS_DEF_SIMPLIFY
+#include "xopt/Passes.h.inc"
+
+namespace {
+/// No kernel has to handle a tensor that can have no elements.
+struct ReplaceEmptyResult : RewritePattern {
+  explicit ReplaceEmptyResult(MLIRContext *context)
+      : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/2, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    if (op->getNumResults() != 1 || isa<EmptyOp, CallOp, FusionOp>(op))
+      return failure();
+    if (auto scatter = dyn_cast<ScatterOp>(op);
+        scatter && getNumElements(scatter.getUpdates()) == 0) {
+      rewriter.replaceOp(op, scatter.getDest());
+      return success();
+    }
+    if (getNumElements(op->getResult(0)) != 0)
+      return failure();
+    rewriter.replaceOpWithNewOp<EmptyOp>(op, op->getResult(0).getType());
+    return success();
+  }
+};
+
+struct Simplify : impl::SimplifyBase<Simplify> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> program = getProgram(getOperation());
+    if (failed(program))
+      return signalPassFailure();
+    simplify(*program);
+  }
+};
+} // namespace
+
+void simplify(func::FuncOp program) {
+  simplify(program, RewritePatternSet(program.getContext()));
+}
+
+void simplify(func::FuncOp program, RewritePatternSet patterns) {
+  MLIRContext *context = program.getContext();
+  patterns.add<ReplaceEmptyResult>(context);
+  ViewOp::getCanonicalizationPatterns(patterns, context);
+  ScatterOp::getCanonicalizationPatterns(patterns, context);
+  MatmulOp::getCanonicalizationPatterns(patterns, context);
+  // Stopping short of a fixed point leaves a program that is still right.
+  (void)applyPatternsGreedily(
+      program, std::move(patterns),
+      GreedyRewriteConfig().enableFolding(false).setUseTopDownTraversal());
+
+  IRRewriter rewriter(context);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, program);
+}
+} // namespace mlir::xopt

@@ -1,0 +1,16 @@
+#include "xopt/Analysis/Program.h"
+#include "xopt/Passes.h"
+
+namespace mlir::xopt {
+#define GEN_PASS_DEF_VERIFYPROGRAM
+#include "xopt/Passes.h.inc"
+
+namespace {
+struct VerifyProgram : impl::VerifyProgramBase<VerifyProgram> {
+  void runOnOperation() override {
+    if (failed(getProgram(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
+} // namespace mlir::xopt
