@@ -84,3 +84,17 @@ xopt_add_library(XoptTarget
        MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation ${llvm_libraries})
 xopt_embed(Target/Emulator.cpp XOPT_INTRINSICS ${CMAKE_CURRENT_SOURCE_DIR}/Target/Intrinsics.ll)
 xopt_embed(Target/Gpu.cpp XOPT_LIBDEVICE ${XOPT_NVIDIA_DIR}/lib/libdevice.10.bc)
+
+# The runtime depends on none of the above.
+add_library(XoptRuntime STATIC
+  Runtime/Arguments.cpp
+  Runtime/Block.cpp
+  Runtime/Cublas.cpp
+  Runtime/Emulator.cpp
+  Runtime/Gpu.cpp
+  Runtime/Plan.cpp
+  Runtime/Program.cpp)
+set_target_properties(XoptRuntime PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(XoptRuntime SYSTEM
+  PUBLIC ${XOPT_DLPACK_INCLUDE_DIR} PRIVATE ${XOPT_NVIDIA_DIR}/include)
+target_link_libraries(XoptRuntime PRIVATE Boost::context nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -62,7 +62,7 @@ void mlir::xopt::stopAfterAsserts(Module &module) {
   Function *fail = module.getFunction("__assertfail");
   if (!fail)
     return;
-  fail->addFnAttr(Attribute::Cold);
+  fail->addFnAttr(llvm::Attribute::Cold);
   for (User *call : fail->users()) {
     Instruction *next = cast<Instruction>(call)->getNextNode();
     IRBuilder<>(next).CreateIntrinsic(Intrinsic::trap, {});

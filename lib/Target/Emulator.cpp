@@ -32,6 +32,7 @@ public:
             Function::ExternalLinkage, "", module)) {
     function->takeName(&kernel);
     function->splice(function->end(), &kernel);
+    append_range(ops, make_pointer_range(instructions(function)));
     b.SetInsertPoint(function->front().begin());
     if (GlobalVariable *shared =
             module.getNamedGlobal(mlir::xopt::plan::kSharedMemory))
@@ -47,7 +48,7 @@ public:
   }
 
   Error run() {
-    for (Instruction *op : to_vector(make_pointer_range(instructions(function)))) {
+    for (Instruction *op : ops) {
       b.SetInsertPoint(op);
       if (isa<LoadInst, StoreInst>(op))
         checkAccess(op, getLoadStorePointerOperand(op), getLoadStoreType(op),
@@ -140,6 +141,8 @@ private:
   Module &module;
   IRBuilder<> b;
   Function *function;
+  /// The kernel's own instructions.
+  SmallVector<Instruction *> ops;
   /// The length of the buffer that each parameter points to.
   DenseMap<Value *, Value *> bytes;
   BasicBlock *fault = nullptr;

@@ -1,0 +1,5 @@
+Python_add_library(_runtime MODULE Module.cpp PythonHost.cpp)
+set_target_properties(_runtime PROPERTIES SUFFIX .abi3.so CXX_VISIBILITY_PRESET hidden)
+target_compile_definitions(_runtime PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(_runtime PRIVATE XoptRuntime)
+install(TARGETS _runtime DESTINATION torch_xopt)

@@ -1,0 +1,96 @@
+// A bundle's `plan.json`.
+
+#ifndef XOPT_LIB_RUNTIME_PLAN_H
+#define XOPT_LIB_RUNTIME_PLAN_H
+
+#include "xopt/Runtime/Runtime.h"
+
+#include <string>
+
+namespace xopt {
+
+using Symbols = std::span<const int64_t>;
+
+struct Expr {
+  enum class Kind : uint8_t { Constant, Symbol, Add, Mul, Div, Mod };
+
+  int64_t evaluate(Symbols symbols) const {
+    return kind == Kind::Constant ? value : compute(symbols);
+  }
+  int64_t compute(Symbols symbols) const;
+
+  Kind kind = Kind::Constant;
+  /// The constant, or the symbol's number.
+  int64_t value = 0;
+  std::vector<Expr> operands;
+};
+
+struct ElementType {
+  std::string_view name;
+  DLDataType dlpack;
+
+  int64_t getBytes() const { return dlpack.bits / 8; }
+};
+std::span<const ElementType> getElementTypes();
+
+struct Value {
+  Shape getShape(Symbols symbols) const;
+  /// From the start of the first element to the end of the last.
+  int64_t getSpanBytes(Symbols symbols) const;
+
+  /// Null unless the value is a buffer.
+  const ElementType *type = nullptr;
+  std::vector<Expr> sizes, strides;
+  /// For a view: the value that it is part of, and where in bytes.
+  std::optional<Slot> base;
+  Expr offset;
+};
+
+struct Parameter {
+  std::string name;
+  bool isWritten, isAligned;
+  std::optional<size_t> symbol;
+};
+
+struct Kernel {
+  std::string name;
+  Expr blocks;
+  unsigned threads, sharedBytes;
+  std::vector<Expr> scalars;
+};
+
+struct Step {
+  enum class Kind : uint8_t { Alloc, Free, View, Launch, Matmul, Call };
+
+  Kind kind;
+  /// The kernel, or the host's call.
+  int64_t id;
+  std::vector<Slot> operands, results;
+};
+
+struct Plan {
+  explicit Plan(const std::filesystem::path &path);
+
+  std::string arch;
+  bool isEmulated;
+  size_t numSymbols = 0;
+  /// The arguments come first.
+  std::vector<Value> values;
+  std::vector<Parameter> parameters;
+  std::vector<ArgumentKind> argumentKinds;
+  std::vector<Kernel> kernels;
+  std::vector<Step> steps;
+  std::vector<Slot> results;
+};
+
+/// Checks the arguments against the plan, and returns the symbols' values.
+std::vector<int64_t> bindArguments(const Plan &plan, DLDevice device,
+                                   std::span<const Argument> arguments);
+
+inline char *getData(const DLTensor &tensor) {
+  return static_cast<char *>(tensor.data) + tensor.byte_offset;
+}
+
+} // namespace xopt
+
+#endif // XOPT_LIB_RUNTIME_PLAN_H

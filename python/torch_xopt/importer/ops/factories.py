@@ -1,0 +1,37 @@
+"""Ops that make a tensor from sizes and numbers."""
+
+import functools
+from typing import Any
+
+import torch
+
+from ..builder import Builder, Scalar, UnsupportedError, Value
+from ..lowering import aten, lowers
+
+
+def _filled(value: Scalar, b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
+    return b.constant(value, out.dtype, out.shape)
+
+
+lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)(functools.partial(_filled, 0))
+lowers(aten.ones, aten.ones_like, aten.new_ones)(functools.partial(_filled, 1))
+
+
+@lowers(aten.full, aten.full_like, aten.new_full, aten.scalar_tensor)
+def _full(b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
+    return _filled(args[-1], b, out)
+
+
+@lowers(aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
+def _empty(b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
+    return b.emit(out.dtype, out.shape, "xopt.empty :")
+
+
+@lowers(aten.arange)
+def _arange(b: Builder, out: torch.Tensor, *bounds: Any, **kwargs: Any) -> Value:
+    start = bounds[0] if len(bounds) > 1 else 0
+    step = bounds[2] if len(bounds) > 2 else 1
+    if any(isinstance(x, float) and not x.is_integer() for x in (start, step)):
+        raise UnsupportedError("xopt counts only in whole numbers")
+    start, step = (int(x) if isinstance(x, float) else x for x in (start, step))
+    return b.iota(out.shape, [step], start)

@@ -1,0 +1,166 @@
+"""Ops that pick, replace and join elements."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..builder import (
+    Builder,
+    Scalar,
+    Sizes,
+    UnsupportedError,
+    Value,
+    get_row_major_strides,
+    join_names,
+    join_types,
+)
+from ..lowering import aten, lowers
+from ..symbols import Size, get_static
+
+Fake = torch.Tensor
+# For each dimension of a tensor, what selects along it: a dimension of the elements that are
+# moved, or an index tensor that broadcasts to them.
+Selectors = Sequence[int | Value]
+
+
+def _address(b: Builder, target: Value, sizes: Sizes, selectors: Selectors) -> tuple[str, str]:
+    """Returns the text from the indices to the position, and that of the indices' types."""
+    strides: list[Size] = [0] * len(sizes)
+    indices, bounds = [], []
+    for selector, size, stride in zip(
+        selectors, target.sizes, get_row_major_strides(target.sizes), strict=False
+    ):
+        if isinstance(selector, Value):
+            if selector.dtype not in (torch.int32, torch.int64):
+                raise UnsupportedError(f"xopt does not index with {selector.dtype}")
+            indices.append(b.expand(selector, sizes))
+            bounds.append(size)
+            strides.append(stride)
+        else:
+            strides[selector] = stride
+    if not indices:
+        raise UnsupportedError("the indexed tensor has no dimension")
+    text = f"[{join_names(indices)}] below <{b.spell(bounds)}> at {b.spell_position(strides)}"
+    return target.name + text, f"{target.type}[{join_types(indices)}]"
+
+
+def _gather(b: Builder, source: Value, sizes: Sizes, selectors: Selectors) -> Value:
+    text, types = _address(b, source, sizes, selectors)
+    return b.emit(source.dtype, sizes, f"xopt.gather {text} : {types} to")
+
+
+def _scatter(b: Builder, dest: Value, updates: Value, selectors: Selectors) -> Value:
+    text, types = _address(b, dest, updates.sizes, selectors)
+    result = b.declare(dest.dtype, dest.sizes)
+    b.write(f"{result.name} = xopt.scatter {updates.name} into {text} : {updates.type} into {types}")
+    return result
+
+
+def _along(target: Value, dim: int, index: Value) -> Selectors:
+    rank = len(target.sizes)
+    return [index if i == dim % rank else i for i in range(rank)]
+
+
+def _spread(b: Builder, index: Value, sizes: Sizes, dim: int) -> Value:
+    """A vector of indices, laid along one dimension."""
+    return b.view(index, sizes, [int(i == dim % len(sizes)) for i in range(len(sizes))])
+
+
+@lowers(aten.embedding.default)
+def _embedding(b: Builder, out: Fake, table: Value, ids: Value, *training: Any) -> Value:
+    return _gather(b, table, out.shape, [b.reshape(ids, [*ids.sizes, 1]), out.ndim - 1])
+
+
+@lowers(aten.index_select.default)
+def _index_select(b: Builder, out: Fake, x: Value, dim: int, index: Value) -> Value:
+    return _gather(b, x, out.shape, _along(x, dim, _spread(b, index, out.shape, dim)))
+
+
+@lowers(aten.gather.default)
+def _gather_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, **sparse: Any) -> Value:
+    return _gather(b, x, out.shape, _along(x, dim, b.reshape(index, out.shape or [1])))
+
+
+@lowers(aten.index_copy.default)
+def _index_copy(b: Builder, out: Fake, x: Value, dim: int, index: Value, rows: Value) -> Value:
+    rows = b.reshape(rows, rows.sizes or [1])
+    return _scatter(b, x, rows, _along(x, dim, _spread(b, index, rows.sizes, dim)))
+
+
+@lowers(aten.scatter.src, aten.scatter.value)
+def _scatter_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
+    sizes = index.sizes or [1]
+    if isinstance(new, Value):
+        updates = b.view(new, sizes, get_row_major_strides(new.sizes))
+    else:
+        updates = b.constant(new, x.dtype, sizes)
+    return _scatter(b, x, updates, _along(x, dim, index))
+
+
+def _plan_indexing(b: Builder, x: Value, indices: Sequence[Value | None]) -> tuple[Sizes, Selectors]:
+    """NumPy's rule: the indices' dimensions stand in their place if adjacent, and else first."""
+    given = {dim: index for dim, index in enumerate(indices) if index}
+    if any(index.dtype not in (torch.int32, torch.int64) for index in given.values()):
+        raise UnsupportedError("how many elements a mask selects depends on data")
+    joint = torch.broadcast_shapes(*[index.sizes for index in given.values()])
+    kept = [dim for dim in range(len(x.sizes)) if dim not in given]
+    start = min(given) if max(given) - min(given) < len(given) else 0
+    sizes = [x.sizes[dim] for dim in kept]
+    sizes[start:start] = joint
+
+    selectors: dict[int, int | Value] = {
+        dim: i + len(joint) * (i >= start) for i, dim in enumerate(kept)
+    }
+    for dim, index in given.items():
+        index = b.cast(index, torch.int64)
+        zero, length = (b.constant(n, torch.int64, index.sizes) for n in (0, x.sizes[dim]))
+        is_negative = b.compare("arith.cmpi slt", index, zero)
+        index = b.select(is_negative, b.apply("arith.addi", index, length), index)
+        selectors[dim] = b.reshape(index, [*index.sizes, *[1] * (len(kept) - start)])
+    return sizes, [selectors[dim] for dim in sorted(selectors)]
+
+
+@lowers(aten.index.Tensor)
+def _index(b: Builder, out: Fake, x: Value, indices: Sequence[Value | None]) -> Value:
+    return _gather(b, x, *_plan_indexing(b, x, indices))
+
+
+@lowers(aten.index_put.default)
+def _index_put(
+    b: Builder, out: Fake, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False
+) -> Value:
+    if accumulate:
+        raise UnsupportedError("xopt does not accumulate by index")
+    sizes, selectors = _plan_indexing(b, x, indices)
+    new = b.reshape(new, new.sizes[max(len(new.sizes) - len(sizes), 0) :])
+    return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
+
+
+def _write_view(view: Any, b: Builder, out: Fake, x: Value, new: Value, *args: Any) -> Value:
+    part = view(b.make_fake(x), *args)
+    new = b.operand(new, x.dtype, part.shape)
+    position = b.spell_position(part.stride(), part.storage_offset())
+    return b.emit(x.dtype, x.sizes, f"xopt.scatter {new.name} into {x.name} at {position} : {new.type} into")
+
+
+lowers(aten.slice_scatter.default)(functools.partial(_write_view, aten.slice.Tensor))
+lowers(aten.select_scatter.default)(functools.partial(_write_view, aten.select.int))
+lowers(aten.diagonal_scatter.default)(functools.partial(_write_view, aten.diagonal.default))
+
+
+@lowers(aten.cat.default)
+def _cat(b: Builder, out: Fake, tensors: Sequence[Value], dim: int = 0) -> Value:
+    dim %= out.ndim
+    pieces = [
+        b.operand(x, out.dtype, [*out.shape[:dim], x.sizes[dim], *out.shape[dim + 1 :]])
+        for x in tensors
+        if len(x.sizes) == out.ndim and get_static(x.sizes[dim]) != 0
+    ]
+    if len(pieces) < 2:
+        return pieces[0] if pieces else b.emit(out.dtype, out.shape, "xopt.empty :")
+    if not b.symbols.is_sum(out.shape[dim], [piece.sizes[dim] for piece in pieces]):
+        raise UnsupportedError("xopt cannot add up these sizes")
+    text = f"tensor.concat dim({dim}) {join_names(pieces)} : ({join_types(pieces)}) ->"
+    return b.emit(out.dtype, out.shape, text)

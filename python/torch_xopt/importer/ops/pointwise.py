@@ -1,0 +1,207 @@
+"""Elementwise ops. Kernels compute each op on 16-bit floats in f32 and round, as eager does."""
+
+import functools
+from typing import Any
+
+import torch
+
+from ..builder import Builder, Scalar, UnsupportedError, Value
+from ..lowering import aten, lowers
+
+Operand = Value | Scalar
+Fake = torch.Tensor
+
+
+def _get_arithmetic_type(dtype: torch.dtype) -> torch.dtype:
+    """`arith` has no unsigned or boolean arithmetic, so those are widened."""
+    return torch.int32 if dtype in (torch.bool, torch.uint8) else dtype
+
+
+def _promote(b: Builder, out: Fake, dtype: torch.dtype, *operands: Operand) -> list[Value]:
+    wide = _get_arithmetic_type(dtype)
+    return [b.cast(b.operand(x, dtype, out.shape), wide) for x in operands]
+
+
+def _promote_keeping_scalars(b: Builder, out: Fake, *operands: Operand) -> list[Value]:
+    """Eager does not round a Python number to 16 bits before it multiplies by it."""
+    if not out.dtype.is_floating_point or all(isinstance(x, Value) for x in operands):
+        return _promote(b, out, out.dtype, *operands)
+    rounded = [b.cast(x, out.dtype) if isinstance(x, Value) else x for x in operands]
+    return [b.operand(x, torch.float32, out.shape) for x in rounded]
+
+
+def _arith(b: Builder, for_floats: str, for_integers: str, *operands: Value) -> Value:
+    name = for_floats if operands[0].dtype.is_floating_point else for_integers
+    return b.apply(f"arith.{name}", *operands)
+
+
+def _add(name: str, b: Builder, out: Fake, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    if isinstance(alpha, torch.SymInt) or alpha != 1:
+        lhs, rhs, factor = _promote_keeping_scalars(b, out, x, y, alpha)
+        rhs = _arith(b, "mulf", "muli", rhs, factor)
+    elif b.device.type == "cpu":
+        # Here alone, PyTorch's CPU kernel rounds the number and its CUDA kernel does not.
+        lhs, rhs = _promote(b, out, out.dtype, x, y)
+    else:
+        lhs, rhs = _promote_keeping_scalars(b, out, x, y)
+    return _arith(b, f"{name}f", f"{name}i", lhs, rhs)
+
+
+lowers(aten.add.Tensor, aten.add.Scalar)(functools.partial(_add, "add"))
+lowers(aten.sub.Tensor, aten.sub.Scalar)(functools.partial(_add, "sub"))
+
+
+@lowers(aten.rsub.Tensor, aten.rsub.Scalar)
+def _rsub(b: Builder, out: Fake, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return _add("sub", b, out, y, x, alpha)
+
+
+@lowers(aten.mul.Tensor, aten.mul.Scalar)
+def _mul(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    return _arith(b, "mulf", "muli", *_promote_keeping_scalars(b, out, x, y))
+
+
+def _promote_for_division(b: Builder, out: Fake, x: Operand, y: Operand) -> list[Value]:
+    lhs, rhs = _promote(b, out, out.dtype, x, y)
+    if b.device.type == "cuda" and not out.dtype.is_floating_point:
+        # There eager gives an unspecified value for a zero divisor, and no error.
+        rhs = b.select(b.cast(rhs, torch.bool), rhs, b.constant(1, rhs.dtype, rhs.sizes))
+    return [lhs, rhs]
+
+
+def _compare(b: Builder, for_floats: str, for_integers: str, lhs: Value, rhs: Value) -> Value:
+    is_float = lhs.dtype.is_floating_point
+    return b.compare(f"arith.cmpf {for_floats}" if is_float else f"arith.cmpi {for_integers}", lhs, rhs)
+
+
+def _has_wrong_sign(b: Builder, rest: Value, divisor: Value) -> Value:
+    """Where a division that truncates differs from one that rounds down."""
+    zero = b.constant(0, rest.dtype, rest.sizes)
+    signs = [_compare(b, "olt", "slt", x, zero) for x in (rest, divisor)]
+    return b.apply("arith.andi", b.apply("arith.xori", *signs), b.cast(rest, torch.bool))
+
+
+@lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _div(b: Builder, out: Fake, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None:
+        return b.apply("arith.divf", *_promote_keeping_scalars(b, out, x, y))
+    if out.dtype.is_floating_point:
+        raise UnsupportedError("xopt rounds only quotients of integers")
+    lhs, rhs = _promote_for_division(b, out, x, y)
+    quotient = b.apply("arith.divsi", lhs, rhs)
+    if rounding_mode == "trunc":
+        return quotient
+    excess = _has_wrong_sign(b, b.apply("arith.remsi", lhs, rhs), rhs)
+    return b.apply("arith.subi", quotient, b.cast(excess, quotient.dtype))
+
+
+lowers(aten.floor_divide)(functools.partial(_div, rounding_mode="floor"))
+
+
+@lowers(aten.fmod.Tensor, aten.fmod.Scalar)
+def _fmod(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    return _arith(b, "remf", "remsi", *_promote_for_division(b, out, x, y))
+
+
+@lowers(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+def _remainder(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    lhs, rhs = _promote_for_division(b, out, x, y)
+    rest = _arith(b, "remf", "remsi", lhs, rhs)
+    return b.select(_has_wrong_sign(b, rest, rhs), _arith(b, "addf", "addi", rest, rhs), rest)
+
+
+@lowers(aten.neg.default)
+def _neg(b: Builder, out: Fake, x: Value) -> Value:
+    return b.apply("arith.negf", x) if x.dtype.is_floating_point else _add("sub", b, out, 0, x)
+
+
+@lowers(aten.abs.default)
+def _abs(b: Builder, out: Fake, x: Value) -> Value:
+    if x.dtype.is_floating_point:
+        return b.apply("math.absf", x)
+    return x if x.dtype == torch.uint8 else b.apply("arith.maxsi", x, _neg(b, out, x))
+
+
+@lowers(aten.maximum.default, aten.clamp_min)
+def _maximum(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    return _arith(b, "maximumf", "maxsi", *_promote(b, out, out.dtype, x, y))
+
+
+@lowers(aten.minimum.default, aten.clamp_max)
+def _minimum(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    return _arith(b, "minimumf", "minsi", *_promote(b, out, out.dtype, x, y))
+
+
+@lowers(aten.pow)
+def _pow(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    if isinstance(x, Value) and isinstance(y, int | float):
+        (base,) = _promote(b, out, out.dtype, x)
+        if y in (1, 2, 3):
+            return functools.reduce(functools.partial(_arith, b, "mulf", "muli"), [base] * int(y))
+        if y in (0.5, -0.5):
+            return b.apply("math.sqrt" if y > 0 else "math.rsqrt", base)
+    if not out.dtype.is_floating_point:
+        raise UnsupportedError("xopt has only small powers of integers")
+    return b.apply("math.powf", *_promote(b, out, out.dtype, x, y))
+
+
+def _math(name: str, b: Builder, out: Fake, x: Value) -> Value:
+    # An integer result means rounding an integer.
+    return b.apply(f"math.{name}", b.cast(x, out.dtype)) if out.dtype.is_floating_point else x
+
+
+for _name in "ceil cos erf exp exp2 expm1 floor log log1p log2 rsqrt sin sqrt tanh trunc".split():
+    lowers(getattr(aten, _name).default)(functools.partial(_math, _name))
+lowers(aten.round.default)(functools.partial(_math, "roundeven"))
+
+
+def _comparison(predicates: tuple[str, str], b: Builder, out: Fake, x: Value, y: Operand) -> Value:
+    other = b.make_fake(y) if isinstance(y, Value) else 0 if isinstance(y, torch.SymInt) else y
+    return _compare(b, *predicates, *_promote(b, out, torch.result_type(b.make_fake(x), other), x, y))
+
+
+for _op, _predicates in {
+    aten.eq: ("oeq", "eq"),
+    aten.ne: ("une", "ne"),
+    aten.lt: ("olt", "slt"),
+    aten.le: ("ole", "sle"),
+    aten.gt: ("ogt", "sgt"),
+    aten.ge: ("oge", "sge"),
+}.items():
+    lowers(_op.Tensor, _op.Scalar)(functools.partial(_comparison, _predicates))
+
+
+def _bitwise(name: str, b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    dtype = torch.int8 if out.dtype == torch.uint8 else out.dtype
+    return b.apply(f"arith.{name}i", *[b.cast(b.operand(v, out.dtype, out.shape), dtype) for v in (x, y)])
+
+
+for _name in ("and", "or", "xor"):
+    _ops = getattr(aten, f"bitwise_{_name}"), getattr(aten, f"logical_{_name}")
+    lowers(*_ops)(functools.partial(_bitwise, _name))
+
+
+@lowers(aten.bitwise_not.default, aten.logical_not.default)
+def _not(b: Builder, out: Fake, x: Value) -> Value:
+    return _bitwise("xor", b, out, x, 255 if out.dtype == torch.uint8 else -1)
+
+
+@lowers(aten.where.self)
+def _where(b: Builder, out: Fake, condition: Value, x: Operand, y: Operand) -> Value:
+    choices = [b.operand(choice, out.dtype, out.shape) for choice in (x, y)]
+    return b.select(b.operand(condition, torch.bool, out.shape), *choices)
+
+
+@lowers(aten.masked_fill)
+def _masked_fill(b: Builder, out: Fake, x: Value, mask: Value, value: Operand) -> Value:
+    return _where(b, out, mask, value, x)
+
+
+@lowers(aten._to_copy, aten.clone, aten.lift_fresh_copy, torch.ops.prims.convert_element_type)
+def _convert(b: Builder, out: Fake, x: Value, *args: Any, **kwargs: Any) -> Value:
+    return b.cast(x, out.dtype)
+
+
+@lowers(aten.copy.default, aten.fill)
+def _copy(b: Builder, out: Fake, old: Value, new: Operand, non_blocking: bool = False) -> Value:
+    return b.operand(new, out.dtype, out.shape)

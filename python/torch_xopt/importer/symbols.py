@@ -1,0 +1,124 @@
+"""PyTorch's symbolic sizes, as the dialect's expressions and as Python."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from .. import _torch
+
+Size = int | torch.SymInt
+Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def get_expr(value: Size | Symbolic) -> sympy.Expr:
+    return value.node.expr if isinstance(value, Symbolic) else sympy.Integer(value)
+
+
+def get_static(size: Size) -> int | None:
+    if isinstance(size, int):
+        return size
+    expr = get_expr(size)
+    return int(expr) if expr.is_Integer else None
+
+
+def is_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    """Unlike `==`, this adds no guard."""
+    return [*map(get_expr, a)] == [*map(get_expr, b)]
+
+
+class Symbols:
+    """Numbers the symbols, and knows where each gets its value.
+
+    The runtime reads sizes and strides off tensors. Whatever else the IR needs, or cannot spell,
+    Python computes and passes as an `index` argument.
+    """
+
+    def __init__(self) -> None:
+        self._sources: dict[sympy.Expr, str] = {}
+        self._read_by_runtime: set[sympy.Expr] = set()
+        self._numbers: dict[sympy.Expr, int] = {}
+        self._scalars: dict[sympy.Expr, int] = {}
+
+    def add_input(self, index: int, value: Any, *, is_buffer: bool) -> None:
+        found: dict[str, Any] = {"": value}
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            found = {f".size({dim})": size for dim, size in enumerate(value.shape)}
+            found |= {f".stride({dim})": stride for dim, stride in enumerate(value.stride())}
+            if is_buffer:
+                self._read_by_runtime |= {e for e in map(get_expr, found.values()) if e.is_Symbol}
+            found[".storage_offset()"] = value.storage_offset()
+        for accessor, size in found.items():
+            if isinstance(size, Symbolic) and get_expr(size).free_symbols:
+                self._sources.setdefault(get_expr(size), f"args[{index}]{accessor}")
+
+    def is_known(self, value: Size | Symbolic) -> bool:
+        """Whether the arguments' shapes determine `value`."""
+        if not isinstance(value, Symbolic):
+            return True
+        expr = get_expr(value)
+        return expr in self._sources or expr.free_symbols <= self._sources.keys()
+
+    def spell(self, size: Size) -> str:
+        return self._spell_parts(size) or self._get_symbol(get_expr(size))
+
+    def is_sum(self, total: Size, parts: Sequence[Size]) -> bool:
+        """Whether the IR can tell that `parts` add up to `total`."""
+        return all(map(self._spell_parts, (total, *parts))) and is_same([total], [sum(parts)])
+
+    def _spell_parts(self, size: Size) -> str | None:
+        """Fails for an expression with a part that may be negative, as no symbol may."""
+        if isinstance(size, int):
+            return str(size)
+
+        def is_natural(part: sympy.Expr) -> bool:
+            return bool(part.is_nonnegative or size.node.shape_env.bound_sympy(part).lower >= 0)
+
+        def spell(part: sympy.Expr) -> str:
+            if part.is_Integer:
+                return str(part)
+            if part.is_Add or part.is_Mul:
+                return "(" + (" + " if part.is_Add else " * ").join(map(spell, part.args)) + ")"
+            if isinstance(part, _torch.PowByNatural | sympy.Pow) and part.args[1].is_Integer:
+                return "(" + " * ".join([spell(part.args[0])] * int(part.args[1])) + ")"
+            divides = isinstance(part, _torch.FloorDiv | _torch.Mod | _torch.PythonMod)
+            if divides and part.args[1].is_Integer and part.args[1] > 0:
+                name = "floordiv" if isinstance(part, _torch.FloorDiv) else "mod"
+                return f"({spell(part.args[0])} {name} {part.args[1]})"
+            if not is_natural(part) or not part.free_symbols <= self._sources.keys():
+                raise ArithmeticError
+            return self._get_symbol(part)
+
+        try:
+            return spell(get_expr(size))
+        except ArithmeticError:
+            return None
+
+    def _get_symbol(self, expr: sympy.Expr) -> str:
+        return f"s{self._numbers.setdefault(expr, len(self._numbers))}"
+
+    def request(self, expr: sympy.Expr) -> int:
+        """Returns where `expr` stands among the scalars that Python computes for each call."""
+        return self._scalars.setdefault(expr, len(self._scalars))
+
+    def get_passed(self) -> dict[int, int]:
+        """For each symbol that is passed as an argument, its scalar."""
+        return {
+            number: self.request(expr)
+            for expr, number in self._numbers.items()
+            if expr not in self._read_by_runtime
+        }
+
+    def compile_scalars(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        def to_python(expr: sympy.Expr) -> str:
+            return self._sources.get(expr) or _torch.to_python(expr)
+
+        used = {symbol for expr in self._scalars for symbol in expr.free_symbols}
+        lines = [f"{symbol} = {self._sources[symbol]}" for symbol in used & self._sources.keys()]
+        lines.append(f"return [{', '.join(map(to_python, self._scalars))}]")
+        scope: dict[str, Any] = {"math": math, "torch": torch}
+        exec("\n    ".join(["def get_scalars(args):", *lines]), scope)
+        function: Callable[[Sequence[Any]], Sequence[Any]] = scope["get_scalars"]
+        return function

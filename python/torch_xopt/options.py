@@ -1,0 +1,21 @@
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What `torch.compile(..., options=...)` may set. docs/usage.md describes each."""
+
+    dump_dir: str | os.PathLike[str] | None = None
+    matvec_threads: int | None = None
+    matvec_loads: int | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | None) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in given or {}:
+            if name not in known:
+                raise ValueError(f"unknown xopt option {name!r}; known: {', '.join(known)}")
+        return cls(**(given or {}))

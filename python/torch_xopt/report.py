@@ -1,0 +1,63 @@
+"""What a launch plan does, for people."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable
+from typing import Self
+
+from .toolchain import Plan
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """A copy or a fallback. `source` is its Python line, as `file:line`."""
+
+    op: str
+    reason: str
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.op} at {self.source or 'an unknown line'}: {self.reason}"
+
+
+@dataclasses.dataclass
+class Report:
+    """`launched` names each kernel and library product of one call, in order."""
+
+    launched: list[str] = dataclasses.field(default_factory=list)
+    kernels: int = 0
+    copies: list[Finding] = dataclasses.field(default_factory=list)
+    fallbacks: list[Finding] = dataclasses.field(default_factory=list)
+
+    @property
+    def launches(self) -> int:
+        return len(self.launched)
+
+    @classmethod
+    def of(cls, plans: Iterable[Plan]) -> Self:
+        """`plans` has the plan of each graph that the call ran, as often as it ran."""
+        report = cls()
+        distinct = {}
+        for plan in plans:
+            distinct[id(plan)] = len(plan["kernels"])
+            for step in plan["steps"]:
+                if step["op"] == "call":
+                    report.fallbacks.append(Finding(step["callee"], step["reason"], step["source"]))
+                elif step["op"] == "matmul":
+                    report.launched.append("library matmul")
+                elif step["op"] == "launch":
+                    name = plan["kernels"][step["id"]]["name"]
+                    report.launched.append(name)
+                    if "reason" in step:
+                        report.copies.append(Finding(name, step["reason"], step["source"]))
+        report.kernels = sum(distinct.values())
+        return report
+
+    def __str__(self) -> str:
+        lines = [f"kernels: {self.kernels}"]
+        sections = {"launches": self.launched, "copies": self.copies, "fallbacks": self.fallbacks}
+        for title, entries in sections.items():
+            counts = collections.Counter(map(str, entries))
+            lines.append(f"{title}: {counts.total()}")
+            lines += [f"{count:6} x {entry}" for entry, count in counts.items()]
+        return "\n".join(lines)
