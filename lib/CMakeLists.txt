@@ -70,7 +70,7 @@ xopt_add_library(XoptConversion
   Conversion/Pipeline.cpp
   Conversion/PlanMemory.cpp
   LINK XoptTransforms XoptKernels MLIRArithToLLVM MLIRControlFlowToLLVM MLIRGPUToNVVMTransforms
-       MLIRSCFToControlFlow)
+       MLIRMathToLLVM MLIRSCFToControlFlow)
 
 llvm_map_components_to_libnames(llvm_libraries
   IRReader Linker NVPTXCodeGen NVPTXDesc NVPTXInfo Passes X86CodeGen X86Desc X86Info)

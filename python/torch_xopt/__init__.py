@@ -1,7 +1,7 @@
 """An MLIR compiler for PyTorch models. Use it as `torch.compile(f, backend="xopt")`."""
 
-from .backend import compile_fx, import_fx
 from .explain import explain
+from .graphs import compile_fx, import_fx
 from .report import Finding, Report
 from .toolchain import CompileError
 

@@ -19,7 +19,7 @@ from torch._higher_order_ops.auto_functionalize import (
 )
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
@@ -66,6 +66,12 @@ def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return torch._C._is_alias_of(a, b)
 
 
+def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Tells AOTAutograd to pass the arguments as one list."""
+    runner._boxed_call = True  # type: ignore[attr-defined]
+    return runner
+
+
 def is_inside_aot_autograd() -> bool:
     context = TracingContext.try_get()
     return context is not None and context.fw_metadata is not None
@@ -75,7 +81,7 @@ def to_python(expr: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expr))
 
 
-def functionalize(module: fx.GraphModule, inputs: Sequence[Any]) -> fx.GraphModule:
+def functionalize(module: fx.GraphModule, inputs: Sequence[Any], mode: str = "fake") -> fx.GraphModule:
     """Retraces a graph as AOTAutograd would: pure ATen ops, then a `copy_` into each updated input."""
 
     def unwrap(tensor: FunctionalTensor) -> torch.Tensor:
@@ -91,16 +97,27 @@ def functionalize(module: fx.GraphModule, inputs: Sequence[Any]) -> fx.GraphModu
                 old.copy_(new)
         return pytree.tree_leaves(results)
 
+    # Tracing on real tensors gives each fake one a mode of its own.
+    fakes = [x for x in inputs if isinstance(x, FakeTensor)]
+
+    def adopt(x: FakeTensor) -> torch.Tensor:
+        if x.fake_mode is fakes[0].fake_mode:
+            return x
+        sizes, strides, dtype, device = x.shape, x.stride(), x.dtype, x.device
+        with fakes[0].fake_mode:
+            return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+    inputs = pytree.tree_map_only(FakeTensor, adopt, inputs)
     with torch.no_grad(), fx.traceback.preserve_node_meta():
-        traced = make_fx(functional, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+        traced = make_fx(functional, tracing_mode=mode, _allow_non_fake_inputs=True)(*inputs)
     traced.graph.eliminate_dead_code()
     return traced
 
 
-def get_shape_guard(inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+def get_shape_guard(inputs: Sequence[Any], *, fixed_too: bool) -> Callable[[Sequence[Any]], bool]:
     """A check of what tracing assumed about the symbolic sizes of `inputs`."""
     mode = detect_fake_mode(inputs)
     env = mode.shape_env if mode else None
     traced = [x if isinstance(x, torch.Tensor | torch.SymInt) else None for x in inputs]
-    code = env.produce_guards_expression(traced) if env else None
+    code = env.produce_guards_expression(traced, ignore_static=not fixed_too) if env else None
     return lambda args: not (env and code) or env.evaluate_guards_expression(code, args)

@@ -53,7 +53,7 @@ def _get_flags(device: torch.device, options: Options) -> list[str]:
 
 
 def _run(text: str, flags: list[str], output: Path | None = None) -> str:
-    command = [str(find_xopt()), *flags]
+    command = [str(find_xopt()), "--mlir-print-op-on-diagnostic=false", *flags]
     done = subprocess.run(
         [*command, "-o", output or "-"],
         input=text,

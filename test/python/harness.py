@@ -43,7 +43,7 @@ class Harness:
         assert get_strides(actual) == get_strides(expected)
         assert get_aliasing(actual) == get_aliasing(expected)
         assert len(self.ran) == 1
-        assert [entry.op for entry in self.ran[0].fallbacks] == list(fallbacks)
+        assert [x.op for x in self.ran[0].fallbacks] == list(fallbacks), self.ran[0]
         return self.ran[0]
 
     def check(self, function, *args, dynamic=False, options=None, **expectations):

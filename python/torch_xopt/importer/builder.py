@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from .. import _torch
-from .symbols import Size, Symbols, get_static, is_same
+from .symbols import Size, Symbols, get_row_major_strides, get_static, is_same
 
 ELEMENT_TYPES = {
     torch.float32: "f32",
@@ -62,10 +62,6 @@ def join_names(values: Iterable[Value | Object]) -> str:
 
 def join_types(values: Iterable[Value | Object]) -> str:
     return ", ".join(value.type for value in values)
-
-
-def get_row_major_strides(sizes: Sizes) -> list[Size]:
-    return [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
 
 
 def spell_float(value: float, dtype: torch.dtype) -> str:
@@ -181,7 +177,8 @@ class Builder:
         return self.emit(dtype, sizes, f"xopt.splat {text} : {ELEMENT_TYPES[dtype]} to")
 
     def view(self, source: Value, sizes: Sizes, strides: Sizes, offset: Size = 0) -> Value:
-        position = self.spell_position(strides, offset)
+        needed = [0 if get_static(size) == 1 else stride for size, stride in zip(sizes, strides, strict=False)]
+        position = self.spell_position(needed, offset)
         return self.emit(source.dtype, sizes, f"xopt.view {source.name} at {position} : {source.type} to")
 
     def reshape(self, source: Value, sizes: Sizes) -> Value:

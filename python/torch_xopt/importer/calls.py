@@ -9,9 +9,9 @@ from torch import fx
 
 from .. import _torch
 from .._torch import pytree
-from .builder import Builder, Object, Value, get_row_major_strides, join_names, join_types, quote
+from .builder import Builder, Object, Value, join_names, join_types, quote
 from .replay import Frame, Thunk, get_viewed, read, replay
-from .symbols import Symbolic
+from .symbols import Symbolic, get_row_major_strides, get_strides
 
 _FUNCTIONALIZED = (_torch.auto_functionalized, _torch.auto_functionalized_v2)
 
@@ -54,7 +54,7 @@ class CallBuilder:
         if not isinstance(value, Value):
             return "#xopt.exprs<>"
         keeps = not only_if_dense or _torch.is_dense(fake)
-        strides = fake.stride() if keeps else get_row_major_strides(fake.shape)
+        strides = get_strides(fake) if keeps else get_row_major_strides(fake.shape)
         return f"#xopt.exprs<{self._b.spell(strides)}>"
 
     def _find(self, node: fx.Node) -> Thunk | None:

@@ -18,7 +18,6 @@ from .builder import (
     Object,
     UnsupportedError,
     Value,
-    get_row_major_strides,
     join_names,
     join_types,
     quote,
@@ -26,7 +25,7 @@ from .builder import (
 from .calls import Call, CallBuilder
 from .lowering import aten, has_lowering, lower
 from .replay import Thunk, get_viewed, read, replay
-from .symbols import Symbolic, is_same
+from .symbols import Symbolic, get_row_major_strides, get_strides, is_same
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
@@ -99,24 +98,28 @@ class _Importer:
         self._argument_of: dict[fx.Node, int] = {}
         self._updates: dict[int, Value] = {}
 
+    def count_solved_symbols(self) -> int:
+        env = self._b.fake_mode.shape_env
+        return len(env.replacements) if env else 0
+
     def _add_argument(self, node: fx.Node, fake: Any) -> None:
         b, index = self._b, len(self._arguments)
         if node.op == "placeholder":
-            b.symbols.add_input(index, fake, is_buffer=False)
+            b.symbols.add_input(index, fake)
         why = b.get_obstacle(fake)
         value = b.declare_object(why) if why else b.declare(fake.dtype, fake.shape)
         attributes = [f"xopt.name = {quote(self._names.get(node, node.name))}"]
         if not why:
-            b.symbols.add_input(index, fake, is_buffer=True)
+            b.symbols.add_buffer(fake)
             attributes += self._spell_strides(fake)
         self._arguments.append((f"{value.name}: {value.type}", attributes))
         self._argument_of[node] = index
         self._entries[node] = fake if isinstance(fake, Symbolic | int | float) else value
 
     def _spell_strides(self, fake: torch.Tensor) -> list[str]:
-        if is_same(fake.stride(), get_row_major_strides(fake.shape)):
+        if is_same(get_strides(fake), get_row_major_strides(fake.shape)):
             return []
-        return [f"xopt.strides = #xopt.exprs<{self._b.spell(fake.stride())}>"]
+        return [f"xopt.strides = #xopt.exprs<{self._b.spell(get_strides(fake))}>"]
 
     def _get(self, node: fx.Node) -> Any:
         """Views are imported only once a kernel needs them."""
@@ -147,6 +150,10 @@ class _Importer:
             self._updates[self._argument_of[target]] = self._b.operand(new, old.dtype, old.sizes)
             return self._updates[self._argument_of[target]]
         result = lower(self._b, node.target, args, kwargs, node.meta["val"])
+        is_returned = any(user.op == "output" for user in node.users)
+        if is_returned and args and result is args[0] and node.args[0] in self._argument_of:
+            reason = quote("the caller needs it apart from the argument")
+            return self._b.emit(result.dtype, result.sizes, f"xopt.copy {result.name} because {reason} :")
         if isinstance(result, list) and any(
             user.users and user.args[1] not in range(len(result)) for user in node.users
         ):
@@ -256,4 +263,10 @@ def import_graph(
     the output itself; otherwise views and inputs are left to `get_outputs`.
     """
     with torch.no_grad(), _torch.enable_python_dispatcher():
-        return _Importer(module, names).run(whole)
+        while True:
+            importer = _Importer(module, names)
+            before = importer.count_solved_symbols()
+            graph = importer.run(whole)
+            # A guard that solves a symbol outdates the types that were already written.
+            if importer.count_solved_symbols() == before:
+                return graph

@@ -29,6 +29,17 @@ def is_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
     return [*map(get_expr, a)] == [*map(get_expr, b)]
 
 
+def get_row_major_strides(sizes: Sequence[Size]) -> list[Size]:
+    return [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
+
+
+def get_strides(tensor: torch.Tensor) -> list[Size]:
+    """Its strides, with the row-major one wherever a stride selects nothing."""
+    static = [*map(get_static, tensor.shape)]
+    triples = zip(static, tensor.stride(), get_row_major_strides(tensor.shape), strict=True)
+    return [plain if size == 1 or 0 in static else stride for size, stride, plain in triples]
+
+
 class Symbols:
     """Numbers the symbols, and knows where each gets its value.
 
@@ -42,17 +53,20 @@ class Symbols:
         self._numbers: dict[sympy.Expr, int] = {}
         self._scalars: dict[sympy.Expr, int] = {}
 
-    def add_input(self, index: int, value: Any, *, is_buffer: bool) -> None:
+    def add_input(self, index: int, value: Any) -> None:
         found: dict[str, Any] = {"": value}
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             found = {f".size({dim})": size for dim, size in enumerate(value.shape)}
             found |= {f".stride({dim})": stride for dim, stride in enumerate(value.stride())}
-            if is_buffer:
-                self._read_by_runtime |= {e for e in map(get_expr, found.values()) if e.is_Symbol}
             found[".storage_offset()"] = value.storage_offset()
         for accessor, size in found.items():
             if isinstance(size, Symbolic) and get_expr(size).free_symbols:
                 self._sources.setdefault(get_expr(size), f"args[{index}]{accessor}")
+
+    def add_buffer(self, tensor: torch.Tensor) -> None:
+        """Notes an argument that the runtime checks."""
+        exprs = map(get_expr, [*tensor.shape, *get_strides(tensor)])
+        self._read_by_runtime |= {expr for expr in exprs if expr.is_Symbol}
 
     def is_known(self, value: Size | Symbolic) -> bool:
         """Whether the arguments' shapes determine `value`."""

@@ -12,12 +12,11 @@ from ..builder import (
     Sizes,
     UnsupportedError,
     Value,
-    get_row_major_strides,
     join_names,
     join_types,
 )
 from ..lowering import aten, lowers
-from ..symbols import Size, get_static
+from ..symbols import Size, get_row_major_strides, get_static
 
 Fake = torch.Tensor
 # For each dimension of a tensor, what selects along it: a dimension of the elements that are
@@ -135,6 +134,13 @@ def _index_put(
         raise UnsupportedError("xopt does not accumulate by index")
     sizes, selectors = _plan_indexing(b, x, indices)
     new = b.reshape(new, new.sizes[max(len(new.sizes) - len(sizes), 0) :])
+    return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
+
+
+@lowers(aten.index_fill)
+def _index_fill(b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
+    x = b.reshape(x, x.sizes or [1])
+    sizes, selectors = _plan_indexing(b, x, [*[None] * (dim % len(x.sizes)), index])
     return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
 
 

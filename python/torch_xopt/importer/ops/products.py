@@ -46,16 +46,13 @@ def _addmm(
 def _attention(op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs: Any) -> list[Value]:
     named = _torch.name_arguments(op, args) | kwargs
     query, key, value = args[:3]
-    if len(query.sizes) != 4 or not is_same(key.sizes, value.sizes):
-        raise UnsupportedError("the attention kernel needs keys and values of one shape")
-    batch, heads, queries, head_size = query.sizes
-    keys = key.sizes[2]
-    if (get_static(queries) or math.inf) > _MAX_QUERIES:
+    if len(query.sizes) != 4 or (get_static(query.sizes[2]) or math.inf) > _MAX_QUERIES:
         raise UnsupportedError(f"the attention kernel takes a fixed count of up to {_MAX_QUERIES} queries")
-    if (get_static(head_size) or math.inf) > _MAX_HEAD_SIZE:
-        raise UnsupportedError(f"the attention kernel takes a fixed head size of up to {_MAX_HEAD_SIZE}")
-    if not is_same([heads], [key.sizes[1]]) and None in map(get_static, (heads, key.sizes[1])):
-        raise UnsupportedError("the attention kernel takes a fixed grouping of heads")
+    # These add guards: a model's heads do not vary, and its keys and values vary together.
+    batch, heads, queries, head_size = query.sizes
+    heads, kv_heads, head_size, keys = int(heads), int(key.sizes[1]), int(head_size), key.sizes[2]
+    if key.sizes != value.sizes or head_size > _MAX_HEAD_SIZE:
+        raise UnsupportedError(f"the attention kernel takes one head size, of up to {_MAX_HEAD_SIZE}")
     if named.get("dropout_p"):
         raise UnsupportedError("the attention kernel has no dropout")
 
@@ -71,8 +68,8 @@ def _attention(op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs
         is_later = b.compare("arith.cmpi sgt", b.iota(sizes, [0, 0, 0, 1]), b.iota(sizes, [0, 0, 1]))
         bias = b.select(is_later, b.constant(-math.inf, bias.dtype, sizes), bias)
 
-    key, value = (b.expand(x, [batch, key.sizes[1], keys, head_size]) for x in (key, value))
-    scale = int(head_size) ** -0.5 if named.get("scale") is None else named["scale"]
+    key, value = (b.expand(x, [batch, kv_heads, keys, head_size]) for x in (key, value))
+    scale = head_size**-0.5 if named.get("scale") is None else named["scale"]
     result = b.declare(query.dtype, query.sizes)
     b.write(
         f"{result.name} = xopt.attention safe {join_names([query, key, value])}"

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Value, get_row_major_strides
+from ..builder import Builder, Value
 from ..lowering import aten, lowers
+from ..symbols import get_row_major_strides
 
 
 def _reduce(

@@ -1,0 +1,194 @@
+"""Ops that run in PyTorch."""
+
+import logging
+
+import pytest
+import torch
+from harness import EXACT
+from torch import Tensor
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import torch_xopt
+
+
+@torch.library.custom_op("xopt_test::attend", mutates_args=["cache"])
+def attend(x: Tensor, num_prefill_tokens: int, cache: Tensor) -> Tensor:
+    if cache.numel() == 0:
+        return x * 2
+    cache += 1
+    return torch.cat([x[:num_prefill_tokens] * 3, x[num_prefill_tokens:] * 4])
+
+
+attend.register_fake(lambda x, num_prefill_tokens, cache: torch.empty_like(x))
+
+
+@torch.library.custom_op("xopt_test::add_into", mutates_args=["out"])
+def add_into(out: Tensor, x: Tensor) -> None:
+    out += x
+
+
+@torch.library.custom_op("xopt_test::strides", mutates_args=[])
+def strides(x: Tensor) -> Tensor:
+    return torch.tensor(x.stride(), device=x.device)
+
+
+strides.register_fake(lambda x: x.new_empty(x.ndim, dtype=torch.int64))
+
+
+@torch.library.custom_op("xopt_test::misbehave", mutates_args=[])
+def misbehave(x: Tensor, how: str) -> Tensor:
+    return {
+        "transposed": x.t().contiguous().t(),
+        "unaligned": torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape),
+        "shorter": x[1:].clone(),
+    }[how]
+
+
+misbehave.register_fake(lambda x, how: torch.empty_like(x))
+
+
+def layer(x, num_prefill_tokens, cache):
+    x = (x + 1) * 5 - 5
+    x = attend(x, num_prefill_tokens, cache)
+    return (x + 2) * 5 - 10
+
+
+def through_the_backend(*example):
+    return torch.compile(layer, backend="xopt", dynamic=True)
+
+
+def through_aot_autograd(*example):
+    backend = aot_autograd(fw_compiler=torch_xopt.compile_fx, keep_inference_input_mutations=True)
+    return torch.compile(layer, backend=backend, dynamic=True)
+
+
+def through_make_fx(*example):
+    return torch_xopt.compile_fx(make_fx(layer, tracing_mode="symbolic")(*example), example)
+
+
+@pytest.mark.parametrize("build", [through_the_backend, through_aot_autograd, through_make_fx])
+def test_one_graph_serves_profiling_prefill_and_decode(xopt, build):
+    def ones(rows):
+        return torch.ones(rows, 16, device=xopt.device)
+
+    cache = torch.zeros(3, device=xopt.device)
+    compiled = build(ones(7), 2, cache)
+    assert torch.equal(compiled(ones(9), 9, cache[:0]), ones(9) * 50)
+    for rows, prefill in [(5, 5), (12, 4), (300, 0)]:
+        expected = torch.cat([ones(prefill) * 75, ones(rows - prefill) * 100])
+        assert torch.equal(compiled(ones(rows), prefill, cache), expected)
+    assert cache.tolist() == [3, 3, 3]
+    assert len(xopt.ran) == 4
+    for report in xopt.ran:
+        assert (report.launches, report.copies) == (2, [])
+        assert [entry.op for entry in report.fallbacks] == ["xopt_test.attend.default"]
+
+
+@pytest.mark.parametrize("version_2", [False, True])
+def test_a_custom_op_updates_views_and_temporaries(xopt, version_2):
+    def f(x, y):
+        temporary = y * 2
+        add_into(temporary, y)
+        add_into(x[1:3, ::2], temporary[:2, :2])
+        return temporary + 1
+
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=version_2):
+        xopt.check(f, xopt.randn(4, 4), xopt.randn(3, 3), fallbacks=["xopt_test.add_into.default"] * 2)
+
+
+def test_a_custom_op_updates_a_view_of_an_input_that_moved(xopt):
+    compiled = torch.compile(lambda x: add_into(x[1:, 1:], x.new_ones(())), backend="xopt")
+    whole = torch.zeros(4, 2, device=xopt.device)
+    compiled(whole[:2])
+    compiled(whole[2:])
+    assert whole.tolist() == [[0, 0], [0, 1], [0, 0], [0, 1]]
+    assert len(xopt.ran) == 2
+
+
+def test_a_fallback_sees_the_strides_that_eager_gives(xopt):
+    def f(x):
+        return strides(x.t() + 1), strides((x * 2)[:, ::2]), strides(x[0].expand(3, -1))
+
+    xopt.check(f, xopt.randn(4, 6), fallbacks=["xopt_test.strides.default"] * 3)
+
+
+@pytest.mark.parametrize("how", ["transposed", "unaligned"])
+def test_a_result_with_an_unpromised_layout_is_still_right(xopt, how):
+    x = xopt.randn(40, 40)
+    assert torch.equal(torch.compile(lambda x: misbehave(x, how) + 1, backend="xopt")(x), x + 1)
+    assert xopt.ran[0].launches == 1
+
+
+def test_a_result_with_unpromised_sizes_is_an_error(xopt):
+    with pytest.raises(RuntimeError, match=r"misbehave.*\(3, 4\).*promised.*\(4, 4\)"):
+        torch.compile(lambda x: misbehave(x, "shorter") + 1, backend="xopt")(xopt.randn(4, 4))
+
+
+def test_unknown_ops_run_in_order_and_are_logged(xopt, caplog):
+    def f(x):
+        values, indices = (x * 2).sort()
+        return values.cumsum(0) + indices
+
+    with caplog.at_level(logging.WARNING, "torch_xopt"):
+        xopt.check(f, xopt.randn(5, 6), fallbacks=["aten.sort.default", "aten.cumsum.default"])
+    assert "aten.sort.default at" in caplog.text
+
+
+def test_random_numbers_follow_the_seed(xopt):
+    def f(x):
+        return torch.rand_like(x) + 1, torch.rand_like(x) + 1
+
+    compiled, x = torch.compile(f, backend="xopt"), xopt.randn(9)
+    torch.manual_seed(1)
+    actual = compiled(x), compiled(x)
+    torch.manual_seed(1)
+    torch.testing.assert_close(actual, (f(x), f(x)), **EXACT)
+    assert len(xopt.ran) == 2
+
+
+def test_unsupported_dtypes(xopt):
+    def f(x, total):
+        total += (x + 1).double()
+        return total.float() * 2, torch.view_as_complex(x * 2), x.view(torch.int32) + 1
+
+    fallbacks = ["aten._to_copy.default", "aten.add.Tensor"] * 1
+    fallbacks += ["aten._to_copy.default", "aten.view.dtype", "aten.copy_.default"]
+    report = xopt.check(f, xopt.randn(5, 2), xopt.randn(5, 2).double(), fallbacks=fallbacks)
+    assert report.fallbacks[0].reason == "torch.float64 is not supported"
+
+
+def test_a_negated_view_keeps_its_sign(xopt):
+    x = torch.view_as_complex(xopt.randn(6, 2)).conj().imag
+    torch.testing.assert_close(torch.compile(lambda x: x + 1, backend="xopt")(x), x + 1)
+    assert xopt.ran
+
+
+def test_sizes_that_depend_on_data(xopt):
+    def f(x):
+        count = (x > 0).sum().item()
+        return (x[x > 0] * 2).sum() + 1, x * count
+
+    x = xopt.randn(20)
+    torch.testing.assert_close(torch.compile(f, backend="xopt", fullgraph=True)(x), f(x))
+    assert xopt.ran[0].launches > 0
+
+
+def test_a_conditional(xopt):
+    def f(x):
+        return torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, [x * 2]) * 3
+
+    compiled = torch.compile(f, backend="xopt")
+    for sign in (1, -1):
+        x = xopt.randn(4).abs() * sign
+        torch.testing.assert_close(compiled(x), (x * 2 + sign) * 3)
+    assert [len(report.fallbacks) for report in xopt.ran] == [1, 1]
+
+
+def test_an_input_may_be_given_other_storage(xopt):
+    def f(x, y):
+        x.set_(y + 1)
+        return x * 2
+
+    x, y = xopt.randn(4), xopt.randn(4)
+    torch.testing.assert_close((torch.compile(f, backend="xopt")(x, y), x), ((y + 1) * 2, y + 1))

@@ -1,0 +1,107 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import EXACT
+
+both_ways = pytest.mark.parametrize("dynamic", [False, True])
+
+
+@both_ways
+def test_views_fuse(xopt, dynamic):
+    def f(x):
+        a, b = x.split([2, x.shape[1] - 2], 1)
+        views = [
+            x.permute(2, 0, 1).reshape(-1, x.shape[1]),
+            x[1:, ::2, -1].unsqueeze(0).expand(3, -1, -1),
+            x.flatten()[3:-2],
+            x.diagonal(0, 1, 2),
+            x.unfold(2, 3, 2),
+            x.transpose(0, 1).flatten()[::3],
+            a,
+            b,
+            x[0, 0, 0],
+        ]
+        return [view * 2 for view in views]
+
+    xopt.check(f, xopt.randn(4, 6, 8), dynamic=dynamic, **EXACT)
+
+
+@both_ways
+def test_strided_inputs(xopt, dynamic):
+    def f(x, y, z):
+        return x + y, y * z, x.exp().sum(0) + z[0]
+
+    wide = xopt.randn(9, 40)
+    xopt.check(f, xopt.randn(16, 9).t(), wide[:, 3:35:2], xopt.randn(16).expand(9, 16), dynamic=dynamic)
+
+
+def test_outputs_share_memory_like_eager(xopt):
+    def f(x):
+        y = x + 1
+        return y, y[1:], y.t(), x.view(-1), x.clone(), x + 1, y.clone()
+
+    xopt.check(f, xopt.randn(4, 6), **EXACT)
+
+
+@both_ways
+def test_joining(xopt, dynamic):
+    def f(x, y):
+        joined = torch.cat([x, y.half()], 1), torch.cat([x, x[:0], x * 2]), torch.stack([x, -x], -1)
+        return joined, F.pad(x, (2, 1, -1, 3), value=7), x.repeat(2, 1, 3), x.tril(), x.triu(1)
+
+    xopt.check(f, xopt.randn(5, 8), xopt.randn(5, 3), dynamic=dynamic, **EXACT)
+
+
+@both_ways
+def test_gathers(xopt, dynamic):
+    def f(x, rows, grid):
+        advanced = x[rows - 5], x[:, rows], x[rows, :, rows], x[:, grid, rows], x[grid.int()], x[1, grid]
+        picked = x.index_select(-1, rows), x.gather(1, grid[None]), F.embedding(grid, x[0])
+        return advanced, picked
+
+    xopt.check(f, xopt.randn(5, 6, 8), xopt.randint(0, 5, 3), xopt.randint(0, 5, 2, 3), dynamic=dynamic, **EXACT)
+
+
+@both_ways
+def test_scatters(xopt, dynamic):
+    def f(x, rows, new):
+        sliced = x.clone()
+        sliced[1:, 2] = 3
+        sliced[0, :, ::2] *= 2
+        sliced[:, rows - 6] = new
+        index = rows.expand(2, 4, 3)
+        return sliced, x.index_copy(1, rows, new), x.scatter(2, index, x * 2), x.scatter(-1, index, 9), x.index_fill(-1, rows - 3, 2)
+
+    xopt.check(f, xopt.randn(5, 6, 8), xopt.tensor([4, 0, 2]), xopt.randn(5, 3, 8), dynamic=dynamic, **EXACT)
+
+
+@pytest.mark.parametrize("index", [8, -9, 2**40])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: x[i],
+        lambda x, i: x.index_copy_(0, i, x.new_ones(1, 4)),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(xopt, emulator_only, function, index):
+    x = xopt.randn(8, 4)
+    before = x.clone()
+    with pytest.raises(RuntimeError, match=r"index out of range at .*test_indexing.py:\d+"):
+        torch.compile(function, backend="xopt")(x, xopt.tensor([index]))
+    assert torch.equal(x, before)
+
+
+def test_offsets_pass_two_to_the_31(xopt):
+    # Pages that are never touched take no memory.
+    table = torch.empty(2**21 + 2, 1024, dtype=torch.int8, device=xopt.device)
+    rows = xopt.tensor([2**21 - 1, 2**21, 2**21 + 1], torch.int32)
+    new = xopt.randint(-99, 99, 3, 1024, dtype=torch.int8)
+
+    def f(table, rows, new):
+        table[rows] = new
+        return table.index_select(0, rows)
+
+    assert torch.equal(torch.compile(f, backend="xopt")(table, rows, new), new)
+    assert torch.equal(table[-3:], new)
+    assert not xopt.ran[0].fallbacks
