@@ -1,5 +1,4 @@
 cmake_minimum_required(VERSION 3.25)
-include(cmake/DefaultToolchain.cmake)
 project(xopt LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)

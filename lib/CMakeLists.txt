@@ -62,7 +62,7 @@ xopt_add_library(XoptKernels
   Kernels/RowPass.cpp
   Kernels/Rows.cpp
   Kernels/Team.cpp
-  LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRLLVMDialect MLIRPass MLIRSCFDialect)
+  LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRNVVMDialect MLIRPass MLIRSCFDialect)
 
 xopt_add_library(XoptConversion
   Conversion/LowerToNVVM.cpp

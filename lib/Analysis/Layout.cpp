@@ -21,7 +21,8 @@ AffineExpr Layout::getOffset(IndexSpace &space, AffineExpr position) const {
 SmallVector<unsigned> Layout::getMemoryOrder() const {
   auto order = llvm::to_vector(llvm::seq<unsigned>(sizes.size()));
   llvm::sort(order, [&](unsigned a, unsigned b) {
-    return std::pair(-estimate(strides[a]), a) < std::pair(-estimate(strides[b]), b);
+    return std::pair(-estimate(strides[a]), a) <
+           std::pair(-estimate(strides[b]), b);
   });
   return order;
 }
@@ -114,9 +115,9 @@ std::optional<StridedView> xopt::getStridedView(Value tensor) {
   }
   if (space.simplify(space.dot(dims, strides) + offset) != address)
     return std::nullopt;
-  bool aligned =
-      base.aligned &&
-      space.isMultiple(offset * getElementBytes(tensor.getType()), kAccessBytes);
+  bool aligned = base.aligned &&
+                 space.isMultiple(offset * getElementBytes(tensor.getType()),
+                                  kAccessBytes);
   return StridedView{element.tensor, offset,
                      Layout::get(tensor.getType(), strides, aligned)};
 }

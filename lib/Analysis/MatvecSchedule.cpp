@@ -161,12 +161,13 @@ static std::optional<Candidate> getCandidate(const Kernel &kernel, Value root) {
         {root}, {*vectorDims}, distance ? width / 2 : width, distance};
     IndexSpace space(root.getContext());
     Trace trace(kernel, space);
-    for (Element output :
-         getOutputs(space, section, space.addDim(space.constant(section.items))))
+    for (Element output : getOutputs(
+             space, section, space.addDim(space.constant(section.items))))
       trace.visitRoot(root, output.position);
-    bool legal = llvm::all_of(getSums(space, kernel, trace), [](const Sum &sum) {
-      return isa<AffineConstantExpr>(sum.vector);
-    });
+    bool legal =
+        llvm::all_of(getSums(space, kernel, trace), [](const Sum &sum) {
+          return isa<AffineConstantExpr>(sum.vector);
+        });
     Candidate candidate{section, getColumns(space, kernel, trace)};
     if (legal && !candidate.columns.empty() &&
         candidate.columns.size() <= kMaxColumnsPerItem &&

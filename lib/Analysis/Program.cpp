@@ -32,8 +32,8 @@ static LogicalResult verifyConcat(tensor::ConcatOp concat) {
       return concat.emitOpError("expected the other sizes to be the result's");
   }
   if (sum != getSizes(concat.getType()))
-    return concat.emitOpError()
-           << "expected the result to be " << llvm::to_string(length) << " long";
+    return concat.emitOpError() << "expected the result to be "
+                                << llvm::to_string(length) << " long";
   return success();
 }
 
@@ -117,9 +117,8 @@ static LogicalResult verifySymbols(func::FuncOp function) {
     }
   }
   if (!unbound.empty())
-    return function.emitOpError()
-           << "uses " << llvm::to_string(unbound.front())
-           << ", to which no argument gives a value";
+    return function.emitOpError() << "uses " << llvm::to_string(unbound.front())
+                                  << ", to which no argument gives a value";
   return success();
 }
 
@@ -144,7 +143,8 @@ static LogicalResult verifyUpdates(func::FuncOp function) {
 FailureOr<func::FuncOp> xopt::getProgram(ModuleOp module) {
   Block *body = module.getBody();
   if (!llvm::hasSingleElement(*body) || !isa<func::FuncOp>(body->front()))
-    return module.emitError("expected the module to hold exactly one func.func");
+    return module.emitError(
+        "expected the module to hold exactly one func.func");
   auto function = cast<func::FuncOp>(body->front());
   if (failed(verifyTensorFunction(function)) ||
       failed(verifySymbols(function)) || failed(verifyUpdates(function)))
@@ -183,8 +183,9 @@ FailureOr<func::FuncOp> xopt::getFusedProgram(ModuleOp module) {
     for (auto [root, result] : llvm::zip(kernel.roots, fusion.getResults())) {
       auto scatter = root.getDefiningOp<ScatterOp>();
       OpOperand *tied = getTiedOperand(result);
-      if (scatter && (!tied || scatter.getDest() != fusion.getBody()->getArgument(
-                                                        tied->getOperandNumber())))
+      if (scatter &&
+          (!tied || scatter.getDest() != fusion.getBody()->getArgument(
+                                             tied->getOperandNumber())))
         return scatter.emitOpError(
             "expected its fusion to tie its result to its destination");
     }

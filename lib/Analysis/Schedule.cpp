@@ -102,7 +102,8 @@ static bool canRunScatter(const Kernel &kernel, ScatterOp scatter) {
 
 std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
   if (kernel.roots.empty() ||
-      llvm::SmallDenseSet<Value>(llvm::from_range, kernel.roots).size() != kernel.roots.size() ||
+      llvm::SmallDenseSet<Value>(llvm::from_range, kernel.roots).size() !=
+          kernel.roots.size() ||
       llvm::count_if(kernel.ops, std::not_fn(isFree)) > ptrdiff_t{kMaxOps} ||
       getOps<tensor::ConcatOp>(kernel).size() > kMaxConcats)
     return std::nullopt;
@@ -158,8 +159,8 @@ bool xopt::canOverwrite(const Kernel &kernel, Value input, Value root) {
         return false;
     return llvm::all_of(matvec->sections, [&](const MatvecSection &section) {
       Trace epilogue(kernel, space);
-      for (auto [output, position] :
-           getOutputs(space, section, space.addDim(space.constant(section.items))))
+      for (auto [output, position] : getOutputs(
+               space, section, space.addDim(space.constant(section.items))))
         epilogue.visitRoot(output, position);
       return readsOnlyStored(epilogue, input, root);
     });

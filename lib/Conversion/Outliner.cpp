@@ -33,9 +33,10 @@ static std::string getName(const Kernel &kernel, const Schedule &schedule) {
 
 FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
   OpBuilder builder(fusion.getContext());
-  OwningOpRef<func::FuncOp> function = func::FuncOp::create(
-      builder, fusion.getLoc(), "kernel",
-      builder.getFunctionType(fusion.getOperandTypes(), fusion.getResultTypes()));
+  OwningOpRef<func::FuncOp> function =
+      func::FuncOp::create(builder, fusion.getLoc(), "kernel",
+                           builder.getFunctionType(fusion.getOperandTypes(),
+                                                   fusion.getResultTypes()));
   function->setPrivate();
   for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
     function->setArgAttrs(index, describeLayout(builder, input));
@@ -51,7 +52,8 @@ FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
 
   std::string text;
   llvm::raw_string_ostream stream(text);
-  function->print(stream, OpPrintingFlags().enableDebugInfo(false).assumeVerified());
+  function->print(stream,
+                  OpPrintingFlags().enableDebugInfo(false).assumeVerified());
   func::FuncOp &known = functions[text];
   if (known)
     return known;

@@ -63,8 +63,9 @@ struct Storage {
 };
 
 plan::BufferType getBufferType(Type tensor, const Layout &layout) {
-  return plan::BufferType::get(tensor.getContext(), getElementTypeOrSelf(tensor),
-                               layout.sizes, layout.strides);
+  return plan::BufferType::get(tensor.getContext(),
+                               getElementTypeOrSelf(tensor), layout.sizes,
+                               layout.strides);
 }
 
 Type getPlanType(Value value) {
@@ -83,7 +84,8 @@ public:
   LogicalResult run() {
     findStorages();
     b.setInsertionPoint(program);
-    auto entry = func::FuncOp::create(b, program.getName(), b.getFunctionType({}, {}));
+    auto entry =
+        func::FuncOp::create(b, program.getName(), b.getFunctionType({}, {}));
     b.setInsertionPointToEnd(entry.addEntryBlock());
     for (BlockArgument argument : program.getArguments())
       storages[argument].buffer =
@@ -97,8 +99,9 @@ public:
     arenaBuffer.setType(getArenaType());
     if (arenaBuffer.use_empty())
       arenaBuffer.getDefiningOp()->erase();
-    entry.setFunctionType(b.getFunctionType(entry.front().getArgumentTypes(),
-                                            entry.front().back().getOperandTypes()));
+    entry.setFunctionType(
+        b.getFunctionType(entry.front().getArgumentTypes(),
+                          entry.front().back().getOperandTypes()));
     SmallVector<DictionaryAttr> argumentAttrs;
     for (BlockArgument argument : program.getArguments()) {
       NamedAttrList attrs(program.getArgAttrDict(argument.getArgNumber()));
@@ -172,7 +175,8 @@ private:
     if (type == buffer.getType() && view.offset == 0)
       return buffer;
     return plan::ViewOp::create(
-        b, type, buffer, normalize(view.offset * getElementBytes(value.getType())));
+        b, type, buffer,
+        normalize(view.offset * getElementBytes(value.getType())));
   }
 
   SmallVector<Value> getBuffers(ValueRange values) {
@@ -183,12 +187,13 @@ private:
   }
 
   void convertCall(CallOp call) {
-    auto fresh = llvm::filter_to_vector(
-        call.getResults(), [](Value result) { return !getTiedOperand(result); });
+    auto fresh = llvm::filter_to_vector(call.getResults(), [](Value result) {
+      return !getTiedOperand(result);
+    });
     SmallVector<Value> inputs = getBuffers(call.getInputs());
-    auto step = plan::CallOp::create(
-        b, llvm::map_to_vector(fresh, getPlanType), call.getCalleeAttr(),
-        call.getIdAttr(), inputs, call.getReasonAttr());
+    auto step = plan::CallOp::create(b, llvm::map_to_vector(fresh, getPlanType),
+                                     call.getCalleeAttr(), call.getIdAttr(),
+                                     inputs, call.getReasonAttr());
     for (auto [result, buffer] : llvm::zip(fresh, step.getResults()))
       storages[result].buffer = buffer;
   }
@@ -201,7 +206,8 @@ private:
     fusion.walk([&](CopyOp copy) { reason = copy.getReasonAttr(); });
     SmallVector<Value> inputs = getBuffers(fusion.getInputs());
     SmallVector<Value> outputs = getBuffers(fusion.getResults());
-    plan::LaunchOp::create(b, SymbolRefAttr::get(*kernel), inputs, outputs, reason);
+    plan::LaunchOp::create(b, SymbolRefAttr::get(*kernel), inputs, outputs,
+                           reason);
     return success();
   }
 

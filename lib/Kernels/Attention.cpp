@@ -72,8 +72,8 @@ Lanes AttentionEmitter::loadChunks(Value tensor, AffineExpr head,
   for (const Chunk &chunk : chunks) {
     Element first =
         getElement(b.space, tensor, {at[0], head, row, chunk.columns[0]});
-    packed.push_back(
-        b.pack(evaluator.evaluate(tensor, b.consecutive(first.position, width))));
+    packed.push_back(b.pack(
+        evaluator.evaluate(tensor, b.consecutive(first.position, width))));
   }
   return packed;
 }
@@ -112,7 +112,8 @@ Lanes AttentionEmitter::getScores(ArrayRef<Entry> entries, const Lanes &query) {
     Value sum = b.f32(0);
     for (auto [chunk, q, k] : llvm::zip(chunks, query, entry.key)) {
       Lanes features = b.unpack(q);
-      sum = b.select(chunk.active, b.add(sum, b.dot(features, b.unpack(k))), sum);
+      sum =
+          b.select(chunk.active, b.add(sum, b.dot(features, b.unpack(k))), sum);
     }
     scores.push_back(sum);
   }
@@ -171,7 +172,8 @@ void AttentionEmitter::mergeAndStore(Softmax softmax) {
   for (int64_t mask = team.getSize(); mask < kWarpThreads; mask *= 2)
     for (Value &feature : softmax.output)
       feature = b.add(feature, b.exchange(feature, mask));
-  Memory partials = b.allocateShared(b.getF32Type(), kWarps * estimate(headSize));
+  Memory partials =
+      b.allocateShared(b.getF32Type(), kWarps * estimate(headSize));
   AffineExpr warp = b.getThread().floorDiv(kWarpThreads);
   Value isFirstTeam =
       b.less(b.getThread() % kWarpThreads, b.space.constant(team.getSize()));
@@ -203,29 +205,32 @@ void AttentionEmitter::emit() {
   AffineExpr block = b.setBlocks(product(b.getContext(), grid));
   for (auto [index, size] : llvm::zip(b.space.delinearize(block, grid), grid))
     at.push_back(b.bind(b.index(index), size));
-  for (int64_t step = 0; step < estimate(team.getSteps(headSize, width)); ++step)
+  for (int64_t step = 0; step < estimate(team.getSteps(headSize, width));
+       ++step)
     chunks.push_back(team.getChunk(b.space.constant(step), headSize, width));
   Lanes query = loadChunks(op.getQuery(), at[1], at[2]);
 
   // Keys and values together, a thread has up to eight loads in flight.
   int64_t teams = team.getTeamsPerBlock();
-  int64_t keysPerStep = std::clamp<int64_t>(
-      llvm::divideCeilSigned(estimate(keySizes[2]), teams), 1,
-      std::max<int64_t>(4 / std::ssize(chunks), 1));
-  Softmax start{b.f32(-INFINITY), b.f32(0), Lanes(chunks.size() * width, b.f32(0))};
-  Lanes state = b.loop(
-      keySizes[2].ceilDiv(teams * keysPerStep), start.pack(),
-      [&](AffineExpr step, const Lanes &state) {
-        SmallVector<Entry> entries;
-        for (int64_t i = 0; i < keysPerStep; ++i)
-          entries.push_back(loadEntry((step * keysPerStep + i) * teams +
-                                      team.getIndexInBlock()));
-        Lanes scores = getScores(entries, query);
-        return update(Softmax::unpack(state), entries, scores).pack();
-      });
+  int64_t keysPerStep =
+      std::clamp<int64_t>(llvm::divideCeilSigned(estimate(keySizes[2]), teams),
+                          1, std::max<int64_t>(4 / std::ssize(chunks), 1));
+  Softmax start{b.f32(-INFINITY), b.f32(0),
+                Lanes(chunks.size() * width, b.f32(0))};
+  Lanes state =
+      b.loop(keySizes[2].ceilDiv(teams * keysPerStep), start.pack(),
+             [&](AffineExpr step, const Lanes &state) {
+               SmallVector<Entry> entries;
+               for (int64_t i = 0; i < keysPerStep; ++i)
+                 entries.push_back(loadEntry((step * keysPerStep + i) * teams +
+                                             team.getIndexInBlock()));
+               Lanes scores = getScores(entries, query);
+               return update(Softmax::unpack(state), entries, scores).pack();
+             });
   mergeAndStore(Softmax::unpack(state));
 }
 
-void xopt::emitKernel(KernelContext context, const AttentionSchedule &schedule) {
+void xopt::emitKernel(KernelContext context,
+                      const AttentionSchedule &schedule) {
   AttentionEmitter(context, schedule.op).emit();
 }

@@ -53,6 +53,27 @@ Lanes Evaluator::evaluate(Value tensor, ArrayRef<AffineExpr> positions) {
   return values;
 }
 
+void Evaluator::prefetch(ArrayRef<Element> wanted) {
+  // Each prefetched element holds a register until it is used.
+  constexpr size_t kMaxElements = 64;
+  unsigned knownDims = b.space.getNumDims();
+  Trace trace(kernel, b.space);
+  for (auto [tensor, position] : wanted)
+    trace.visitRoot(tensor, position);
+  auto needsIndex = [&](AffineExpr position) {
+    return llvm::any_of(
+        llvm::seq(knownDims, b.space.getNumDims()),
+        [&](unsigned dim) { return position.isFunctionOfDim(dim); });
+  };
+  size_t count = 0;
+  for (const auto &[tensor, positions] : trace.positions)
+    if (isa<BlockArgument>(tensor) &&
+        cast<ShapedType>(tensor.getType()).hasStaticShape() &&
+        llvm::none_of(positions, needsIndex) &&
+        (count += positions.size()) <= kMaxElements)
+      evaluate(tensor, positions.getArrayRef());
+}
+
 Lanes Evaluator::compute(Value tensor, ArrayRef<AffineExpr> positions) {
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     Layout layout = getLayout(argument);
@@ -121,8 +142,8 @@ Lanes Evaluator::computeConcat(tensor::ConcatOp op,
     };
     if (piece + 1 == lanes[0].size())
       return take();
-    return b.choose(b.less(b.space.constant(0), lanes[0][piece].remaining), take,
-                    [&] { return self(self, piece + 1); });
+    return b.choose(b.less(b.space.constant(0), lanes[0][piece].remaining),
+                    take, [&] { return self(self, piece + 1); });
   };
   return evaluateFrom(evaluateFrom, 0);
 }
@@ -173,7 +194,8 @@ void Evaluator::write(const Output &output, ArrayRef<AffineExpr> positions,
 }
 
 void Evaluator::scatter(ScatterOp op, const Output &output,
-                        ArrayRef<AffineExpr> positions, ArrayRef<Value> values) {
+                        ArrayRef<AffineExpr> positions,
+                        ArrayRef<Value> values) {
   b.setLoc(op.getLoc());
   SmallVector<Lanes> indices = evaluateIndices(op.getIndices(), positions);
   for (size_t start = 0, end = 0; start < positions.size(); start = end) {
@@ -183,8 +205,8 @@ void Evaluator::scatter(ScatterOp op, const Output &output,
     if (op.getSkipNegative())
       for (Value index : indices[start])
         wanted = b.both(wanted,
-                        arith::CmpIOp::create(b, arith::CmpIPredicate::sge, index,
-                                              b.zero(index.getType())));
+                        arith::CmpIOp::create(b, arith::CmpIPredicate::sge,
+                                              index, b.zero(index.getType())));
     b.when(wanted, [&] {
       Exprs dims = checkIndices(indices[start], op.getBounds()), addressed;
       for (AffineExpr position : positions.slice(start, end - start))

@@ -26,6 +26,10 @@ public:
 
   Lanes evaluate(Value tensor, ArrayRef<AffineExpr> positions);
 
+  /// Loads now what computing these elements, or storing those of roots, will
+  /// read from arguments, so that the wait overlaps other work.
+  void prefetch(ArrayRef<Element> wanted);
+
   void define(Element element, Value value);
   /// For a row op: what each element adds to its row's total, and that total.
   Lanes getRowTerms(Operation *op, ArrayRef<AffineExpr> positions);

@@ -3,7 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "xopt/Analysis/Program.h"
@@ -40,9 +40,10 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
     ModuleOp module = getOperation();
     if (multiprocessors < 1 || matvecLoads < 1 || matvecLoads > kMaxLoads ||
         (matvecThreads != 0 && fitThreads(matvecThreads) != matvecThreads)) {
-      module.emitError("expected multiprocessors to be positive, matvec-loads "
-                       "from 1 to 16, and matvec-threads 0 or a power of two up "
-                       "to 256");
+      module.emitError(
+          "expected multiprocessors to be positive, matvec-loads "
+          "from 1 to 16, and matvec-threads 0 or a power of two up "
+          "to 256");
       return signalPassFailure();
     }
 

@@ -53,7 +53,8 @@ Memory KernelBuilder::allocateShared(Type elementType, int64_t count) {
                            kSharedSpace);
   }
   Memory bytes{LLVM::AddressOfOp::create(
-                   *this, LLVM::LLVMPointerType::get(getContext(), kSharedSpace),
+                   *this,
+                   LLVM::LLVMPointerType::get(getContext(), kSharedSpace),
                    plan::kSharedMemory),
                getI8Type()};
   Value start = address(bytes, space.constant(sharedBytes));
@@ -63,7 +64,8 @@ Memory KernelBuilder::allocateShared(Type elementType, int64_t count) {
 }
 
 AffineExpr KernelBuilder::setBlocks(AffineExpr count) {
-  function->setAttr(plan::kBlocksAttr, getAttr<ExprAttr>(space.simplify(count)));
+  function->setAttr(plan::kBlocksAttr,
+                    getAttr<ExprAttr>(space.simplify(count)));
   Value id = gpu::BlockIdOp::create(*this, gpu::Dimension::x);
   return bind(arith::IndexCastUIOp::create(*this, getI64Type(), id), count);
 }
@@ -195,8 +197,9 @@ Lanes KernelBuilder::choose(Value condition, function_ref<Lanes()> ifTrue,
   setInsertionPointToEnd(draft.elseBlock());
   scf::YieldOp::create(*this, ifFalse());
   setInsertionPointAfter(draft);
-  auto branch = scf::IfOp::create(*this, yield.getOperandTypes(), condition,
-                                  /*addThenBlock=*/false, /*addElseBlock=*/false);
+  auto branch =
+      scf::IfOp::create(*this, yield.getOperandTypes(), condition,
+                        /*addThenBlock=*/false, /*addElseBlock=*/false);
   branch.getThenRegion().takeBody(draft.getThenRegion());
   branch.getElseRegion().takeBody(draft.getElseRegion());
   draft.erase();

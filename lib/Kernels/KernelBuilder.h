@@ -100,9 +100,13 @@ public:
   Lanes load(const Memory &memory, ArrayRef<AffineExpr> offsets);
   void store(const Memory &memory, ArrayRef<AffineExpr> offsets,
              ArrayRef<Value> values);
-  /// Loads 16 aligned bytes that are read once and never written, past the L1
+  /// Loads 16 aligned bytes that are read once, past the L1
   /// cache. The result is packed: nothing waits for it until it is unpacked.
   Value stream(const Memory &memory, AffineExpr offset);
+
+  /// Issues the loads so far here; ptxas would delay each to save registers.
+  /// All threads of the warp must get here.
+  void pinLoads();
 
   // Threads.
 

@@ -29,14 +29,24 @@ Value KernelBuilder::zero(Type type) {
 }
 
 Value KernelBuilder::widen(Value value) {
-  if (value.getType().isF16())
-    return arith::ExtFOp::create(*this, getF32Type(), value);
-  if (!value.getType().isBF16())
+  if (!value.getType().isF16() && !value.getType().isBF16())
     return value;
-  // As a shift, it merges with the unpacking of a pair into one instruction.
-  Value bits = arith::BitcastOp::create(*this, getI16Type(), value);
-  bits = arith::ExtUIOp::create(*this, getI32Type(), bits);
-  bits = arith::ShLIOp::create(*this, bits, integer(16, 32));
+  auto lane = value.getDefiningOp<LLVM::ExtractElementOp>();
+  if (!lane || value.getType().isF16())
+    return arith::ExtFOp::create(*this, getF32Type(), value);
+
+  // Half of a packed pair takes one instruction this way, and two otherwise.
+  int64_t index =
+      lane.getPosition().getDefiningOp<arith::ConstantIntOp>().value();
+  int64_t pairs = lane.getVector().getType().getNumElements() / 2;
+  Value words = LLVM::BitcastOp::create(
+      *this, VectorType::get(pairs, getI32Type()), lane.getVector());
+  Value bits =
+      LLVM::ExtractElementOp::create(*this, words, integer(index / 2, 32));
+  if (index % 2 == 0)
+    bits = arith::ShLIOp::create(*this, bits, integer(16, 32));
+  else
+    bits = arith::AndIOp::create(*this, bits, integer(-0x10000, 32));
   return arith::BitcastOp::create(*this, getF32Type(), bits);
 }
 
@@ -126,8 +136,8 @@ Value KernelBuilder::pack(ArrayRef<Value> lanes) {
       *this,
       VectorType::get(static_cast<int64_t>(lanes.size()), lanes[0].getType()));
   for (auto [i, lane] : llvm::enumerate(lanes))
-    packed = LLVM::InsertElementOp::create(*this, packed, lane,
-                                           integer(static_cast<int64_t>(i), 32));
+    packed = LLVM::InsertElementOp::create(
+        *this, packed, lane, integer(static_cast<int64_t>(i), 32));
   return packed;
 }
 

@@ -1,6 +1,6 @@
 #include "KernelBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "xopt/Analysis/Layout.h"
 
 using namespace mlir;
@@ -22,10 +22,10 @@ size_t KernelBuilder::getRunLength(const Memory &memory,
                                    ArrayRef<AffineExpr> offsets) {
   int64_t length =
       memory.aligned ? kAccessBytes / getElementBytes(memory.elementType) : 1;
-  while (length > 1 &&
-         (std::ssize(offsets) < length ||
-          offsets.take_front(length) != ArrayRef(consecutive(offsets[0], length)) ||
-          !space.isMultiple(offsets[0], length)))
+  while (length > 1 && (std::ssize(offsets) < length ||
+                        offsets.take_front(length) !=
+                            ArrayRef(consecutive(offsets[0], length)) ||
+                        !space.isMultiple(offsets[0], length)))
     length /= 2;
   return length;
 }
@@ -68,10 +68,11 @@ Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {
   constexpr int64_t kWords = kAccessBytes / 4;
   Type words = LLVM::LLVMStructType::getLiteral(
       getContext(), SmallVector<Type>(kWords, getI32Type()));
-  // Side effects keep LLVM from sinking each load to its use.
+  // Side effects keep LLVM from sinking each load to its use. With `.nc`, ptxas
+  // would sink it past any fence.
   auto load = LLVM::InlineAsmOp::create(
       *this, words, address(memory, offset),
-      "ld.global.nc.L1::no_allocate.v4.b32 {$0, $1, $2, $3}, [$4];",
+      "ld.global.L1::no_allocate.v4.b32 {$0, $1, $2, $3}, [$4];",
       "=r,=r,=r,=r,l", /*has_side_effects=*/true, /*is_align_stack=*/false,
       LLVM::TailCallKind::None, nullptr, nullptr);
   Lanes parts;
@@ -80,4 +81,9 @@ Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {
   int64_t count = kAccessBytes / getElementBytes(memory.elementType);
   return LLVM::BitcastOp::create(
       *this, VectorType::get(count, memory.elementType), pack(parts));
+}
+
+void KernelBuilder::pinLoads() {
+  // A converged warp passes this barrier for free, and no load moves across it.
+  NVVM::SyncWarpOp::create(*this, integer(-1, 32));
 }

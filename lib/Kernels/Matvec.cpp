@@ -38,7 +38,6 @@ private:
   int64_t chooseTeamSize();
   void emitSection(const MatvecSection &section, Team &team, AffineExpr block);
   void stageVectors();
-  void prefetchEpilogueInputs(const Trace &trace, AffineExpr item);
   Batch issue(Team &team, ArrayRef<WeightRow> rows, AffineExpr firstStep,
               int64_t steps);
   Lanes accumulate(const Batch &batch, Lanes sums);
@@ -74,7 +73,8 @@ int64_t MatvecEmitter::chooseTeamSize() {
     int64_t loads = llvm::divideCeilSigned(chunks, size) * columns / items;
     int64_t blocks = items * size / kBlockThreads;
     bool fillsChip = blocks >= kBlocksToFill * options.multiprocessors;
-    // Each block repeats the prologue, so one that has it takes several batches.
+    // Each block repeats the prologue, so one that has it takes several
+    // batches.
     bool hasSeveralBatches = loads > options.matvecLoads &&
                              (!schedule.prologue || size < kWarpThreads);
     if (!hasSeveralBatches && (fillsChip || loads < options.matvecLoads))
@@ -88,30 +88,15 @@ void MatvecEmitter::stageVectors() {
   Team team(b, kBlockThreads / teams);
   const RowSchedule &rows = *schedule.prologue;
   Value isLive = b.less(team.getIndexInBlock(), rows.rows);
-  RowPass pass(b, team, rows, b.clamp(team.getIndexInBlock(), rows.rows), width);
+  RowPass pass(b, team, rows, b.clamp(team.getIndexInBlock(), rows.rows),
+               width);
+  pass.prefetch(evaluator, schedule.vectors);
   pass.reduce(evaluator);
   pass.forEachChunk([&](const Exprs &positions, Value active) {
     Lanes values = evaluator.evaluate(schedule.vectors, positions);
     b.when(b.both(isLive, active), [&] { b.store(staged, positions, values); });
   });
   b.barrier();
-}
-
-/// Loads residuals, tables and positions while the weights arrive, rather than
-/// as a last round trip to memory.
-void MatvecEmitter::prefetchEpilogueInputs(const Trace &trace, AffineExpr item) {
-  constexpr size_t kMaxPrefetches = 8;
-  size_t count = 0;
-  for (const auto &[tensor, positions] : trace.positions) {
-    for (AffineExpr position : positions) {
-      bool isKnown = position.replace(item, b.space.constant(0))
-                         .isSymbolicOrConstant();
-      if (isa<BlockArgument>(tensor) && isKnown &&
-          cast<ShapedType>(tensor.getType()).hasStaticShape() &&
-          count++ < kMaxPrefetches)
-        evaluator.evaluate(tensor, position);
-    }
-  }
 }
 
 Batch MatvecEmitter::issue(Team &team, ArrayRef<WeightRow> rows,
@@ -124,6 +109,8 @@ Batch MatvecEmitter::issue(Team &team, ArrayRef<WeightRow> rows,
       loaded.packed.push_back(
           b.stream(row.memory, row.start + loaded.chunk.columns[0]));
   }
+  if (steps > 0)
+    b.pinLoads();
   return batch;
 }
 
@@ -169,7 +156,7 @@ void MatvecEmitter::emitSection(const MatvecSection &section, Team &team,
   int64_t stepsPerBatch =
       std::clamp<int64_t>(options.matvecLoads / std::ssize(rows), 1, steps);
   Batch first = issue(team, rows, b.space.constant(0), stepsPerBatch);
-  prefetchEpilogueInputs(trace, item);
+  evaluator.prefetch(outputs);
   if (schedule.prologue)
     stageVectors();
   Lanes sums = accumulate(first, Lanes(rows.size() * vectors, b.f32(0)));
@@ -177,20 +164,23 @@ void MatvecEmitter::emitSection(const MatvecSection &section, Team &team,
   // The loop takes the batches in which every thread has all its chunks.
   int64_t fullSteps = estimate(depth) / (width * team.getSize());
   int64_t batches = std::max<int64_t>(fullSteps / stepsPerBatch, 1);
-  sums = b.loop(b.space.constant(batches - 1), sums,
-                [&](AffineExpr batch, const Lanes &state) {
-                  AffineExpr step = (batch + 1) * stepsPerBatch;
-                  return accumulate(issue(team, rows, step, stepsPerBatch), state);
-                });
+  sums =
+      b.loop(b.space.constant(batches - 1), sums,
+             [&](AffineExpr batch, const Lanes &state) {
+               AffineExpr step = (batch + 1) * stepsPerBatch;
+               return accumulate(issue(team, rows, step, stepsPerBatch), state);
+             });
   int64_t done = batches * stepsPerBatch;
-  sums = accumulate(issue(team, rows, b.space.constant(done), steps - done), sums);
+  sums =
+      accumulate(issue(team, rows, b.space.constant(done), steps - done), sums);
   sums = team.reduce(ReduceKind::Sum, sums);
 
   Value isLive = b.less(slot, items);
   b.when(b.both(isLive, team.isLeader()), [&] {
     for (const auto &[sum, vector, column] : getSums(b.space, kernel, trace)) {
       auto product = sum.tensor.getDefiningOp<MatmulOp>();
-      int64_t row = llvm::find(columns, std::pair(product, column)) - columns.begin();
+      int64_t row =
+          llvm::find(columns, std::pair(product, column)) - columns.begin();
       evaluator.define(sum, b.round(sums[row * vectors + estimate(vector)],
                                     product.getType()));
     }
@@ -209,12 +199,14 @@ void MatvecEmitter::emit() {
   // Each section has its own run of blocks.
   SmallVector<int64_t> starts{0};
   for (const MatvecSection &section : schedule.sections)
-    starts.push_back(starts.back() + llvm::divideCeilSigned(
-                                         section.items, team.getTeamsPerBlock()));
+    starts.push_back(
+        starts.back() +
+        llvm::divideCeilSigned(section.items, team.getTeamsPerBlock()));
   AffineExpr block = b.setBlocks(b.space.constant(starts.back()));
   for (size_t i = 0; i < schedule.sections.size(); ++i) {
     b.when(b.less(b.space.constant(starts[i] - 1), block), [&] {
-      b.whenBelow(block - starts[i], b.space.constant(starts[i + 1] - starts[i]),
+      b.whenBelow(block - starts[i],
+                  b.space.constant(starts[i + 1] - starts[i]),
                   [&](AffineExpr local) {
                     emitSection(schedule.sections[i], team, local);
                   });

@@ -16,7 +16,8 @@ static Value divideIntegers(KernelBuilder &b, Operation *op, Value lhs,
   Type type = lhs.getType();
   b.check(b.isUnequal(rhs, b.zero(type)), "integer division by zero");
   if (isa<arith::DivUIOp, arith::RemUIOp>(op))
-    return b.create(b.getLoc(), op->getName().getIdentifier(), {lhs, rhs}, type)
+    return b
+        .create(b.getLoc(), op->getName().getIdentifier(), {lhs, rhs}, type)
         ->getResult(0);
   Value minusOne = arith::ConstantIntOp::create(b, type, -1);
   Value negates = b.isEqual(rhs, minusOne);
@@ -93,8 +94,9 @@ Value Evaluator::computeElement(Operation *op, AffineExpr position,
       })
       .Default([&](Operation *) {
         if (!isElementwise(op))
-          llvm::report_fatal_error("the schedule did not provide an element of " +
-                                   op->getName().getStringRef());
+          llvm::report_fatal_error(
+              "the schedule did not provide an element of " +
+              op->getName().getStringRef());
         return applyElementwise(b, op, reads);
       });
 }

@@ -37,6 +37,17 @@ Lanes RowPass::fold(
   return state;
 }
 
+void RowPass::prefetch(Evaluator &evaluator, Value tensor) {
+  if (unrolled.empty())
+    return;
+  SmallVector<Element> wanted;
+  forEachChunk([&](const Exprs &positions, Value) {
+    for (AffineExpr position : positions)
+      wanted.push_back({tensor, position});
+  });
+  evaluator.prefetch(wanted);
+}
+
 void RowPass::reduce(Evaluator &evaluator) {
   for (Operation *op : schedule.rowOps) {
     ReduceKind kind = Evaluator::getRowKind(op);
@@ -49,8 +60,8 @@ void RowPass::reduce(Evaluator &evaluator) {
                Value chunk = terms.front();
                for (Value term : llvm::drop_begin(terms))
                  chunk = b.combine(kind, chunk, term);
-               return Lanes{
-                   b.select(active, b.combine(kind, state[0], chunk), state[0])};
+               return Lanes{b.select(active, b.combine(kind, state[0], chunk),
+                                     state[0])};
              });
     evaluator.defineRow(op, row, team.reduce(kind, partial).front());
   }

@@ -14,6 +14,9 @@ public:
   RowPass(KernelBuilder &b, Team &team, const RowSchedule &schedule,
           AffineExpr row, int64_t width);
 
+  /// For a short row, loads now what the row of `tensor` needs later.
+  void prefetch(Evaluator &evaluator, Value tensor);
+
   /// Reduces the row for each row op, and gives the evaluator the results.
   void reduce(Evaluator &evaluator);
 

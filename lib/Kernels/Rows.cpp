@@ -18,7 +18,8 @@ void xopt::emitKernel(KernelContext context, const RowSchedule &schedule) {
                    chunks >= kChunksPerThread * kWarpThreads;
   Team team(b, fitThreads(fillsChip ? chunks / kChunksPerThread : chunks));
 
-  AffineExpr block = b.setBlocks(schedule.rows.ceilDiv(team.getTeamsPerBlock()));
+  AffineExpr block =
+      b.setBlocks(schedule.rows.ceilDiv(team.getTeamsPerBlock()));
   AffineExpr slot = block * team.getTeamsPerBlock() + team.getIndexInBlock();
   Value isLive = b.less(slot, schedule.rows);
   AffineExpr row = b.clamp(slot, schedule.rows);

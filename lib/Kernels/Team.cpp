@@ -40,8 +40,8 @@ Lanes Team::reduce(ReduceKind kind, Lanes values) {
   b.barrier();
   int64_t warps = size / kWarpThreads;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    Lanes parts =
-        b.load(partials, b.consecutive(indexInBlock * warps + i * kWarps, warps));
+    Lanes parts = b.load(
+        partials, b.consecutive(indexInBlock * warps + i * kWarps, warps));
     values[i] = parts.front();
     for (Value part : llvm::drop_begin(parts))
       values[i] = b.combine(kind, values[i], part);

@@ -49,8 +49,10 @@ static std::string toString(DLDevice device) {
 static void checkKind(const Parameter &parameter, const Value &value,
                       DLDevice device, const DLTensor &tensor) {
   if (tensor.device.device_type != device.device_type ||
-      (device.device_type == kDLCUDA && tensor.device.device_id != device.device_id))
-    refuse(parameter, "a tensor on " + toString(device), toString(tensor.device));
+      (device.device_type == kDLCUDA &&
+       tensor.device.device_id != device.device_id))
+    refuse(parameter, "a tensor on " + toString(device),
+           toString(tensor.device));
   if (tensor.dtype != value.type->dlpack)
     refuse(parameter, std::string(value.type->name), toString(tensor.dtype));
   if (tensor.ndim != std::ssize(value.sizes))
@@ -96,7 +98,8 @@ static bool areInterleaved(const DLTensor &a, const DLTensor &b) {
     if (period <= 0)
       return false;
     int64_t gap = ((getData(b) - getData(a)) % period + period) % period;
-    return getRunBytes(a, period) <= gap && gap + getRunBytes(b, period) <= period;
+    return getRunBytes(a, period) <= gap &&
+           gap + getRunBytes(b, period) <= period;
   });
 }
 
@@ -123,7 +126,8 @@ static void checkOverlap(const Plan &plan, Symbols symbols,
       const Parameter &first = plan.parameters[a->index];
       const Parameter &second = plan.parameters[b->index];
       if ((first.isWritten || second.isWritten) &&
-          !areInterleaved(arguments[a->index].tensor, arguments[b->index].tensor))
+          !areInterleaved(arguments[a->index].tensor,
+                          arguments[b->index].tensor))
         throw Error("arguments '" + first.name + "' and '" + second.name +
                     "' overlap, but the program updates '" +
                     (first.isWritten ? first : second).name +
@@ -162,7 +166,8 @@ std::vector<int64_t> xopt::bindArguments(const Plan &plan, DLDevice device,
 
   for (size_t i = 0; i < arguments.size(); ++i)
     if (plan.values[i].type)
-      checkLayout(plan.parameters[i], plan.values[i], symbols, arguments[i].tensor);
+      checkLayout(plan.parameters[i], plan.values[i], symbols,
+                  arguments[i].tensor);
   checkOverlap(plan, symbols, arguments);
   return symbols;
 }

@@ -7,7 +7,8 @@ namespace context = boost::context;
 
 constexpr size_t kWarpThreads = 32;
 
-Block::Thread::Thread(Block &owner, int32_t index) : EmulatedThread(), owner(owner) {
+Block::Thread::Thread(Block &owner, int32_t index)
+    : EmulatedThread(), owner(owner) {
   thread = index;
   exchange = [](EmulatedThread *base, int32_t value, int32_t mask) {
     auto &self = static_cast<Thread &>(*base);
@@ -29,14 +30,15 @@ Block::Thread::Thread(Block &owner, int32_t index) : EmulatedThread(), owner(own
 
   // The odd size spreads the tops of the stacks over the cache's sets.
   size_t stackBytes = size_t{128} * 1024 + static_cast<size_t>(index) * 320;
-  fiber = context::fiber(std::allocator_arg, context::fixedsize_stack(stackBytes),
-                         [this](context::fiber &&scheduler) -> context::fiber {
-                           suspended = std::move(scheduler);
-                           while (true) {
-                             this->owner.kernel(this);
-                             wait(State::Finished);
-                           }
-                         });
+  fiber =
+      context::fiber(std::allocator_arg, context::fixedsize_stack(stackBytes),
+                     [this](context::fiber &&scheduler) -> context::fiber {
+                       suspended = std::move(scheduler);
+                       while (true) {
+                         this->owner.kernel(this);
+                         wait(State::Finished);
+                       }
+                     });
 }
 
 void Block::Thread::wait(State at) {

@@ -24,8 +24,8 @@ public:
 };
 
 /// A device refers to the plan, which must outlive it.
-std::unique_ptr<Device> createGpu(const Plan &plan,
-                                  const std::filesystem::path &cubin, int index);
+std::unique_ptr<Device>
+createGpu(const Plan &plan, const std::filesystem::path &cubin, int index);
 std::unique_ptr<Device> createEmulator(const Plan &plan,
                                        const std::filesystem::path &library);
 

@@ -60,7 +60,7 @@ private:
 };
 } // namespace
 
-std::unique_ptr<Device> xopt::createEmulator(const Plan &plan,
-                                             const std::filesystem::path &library) {
+std::unique_ptr<Device>
+xopt::createEmulator(const Plan &plan, const std::filesystem::path &library) {
   return std::make_unique<Emulator>(plan, library);
 }

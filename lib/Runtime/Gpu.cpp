@@ -56,8 +56,8 @@ public:
       driver.check(driver.cuModuleLoad(&module, cubin.c_str()),
                    "load code for " + plan.arch + " on ", name.data());
       for (const Kernel &kernel : plan.kernels)
-        driver.check(driver.cuModuleGetFunction(&functions.emplace_back(), module,
-                                                kernel.name.c_str()),
+        driver.check(driver.cuModuleGetFunction(&functions.emplace_back(),
+                                                module, kernel.name.c_str()),
                      "find kernel ", kernel.name);
     });
   }
@@ -81,11 +81,10 @@ public:
     for (KernelParameter &parameter : parameters)
       addresses.push_back(&parameter.value);
     const Kernel &described = plan.kernels[kernel];
-    driver.check(driver.cuLaunchKernel(functions[kernel], blocks, 1, 1,
-                                       described.threads, 1, 1,
-                                       described.sharedBytes,
-                                       static_cast<CUstream>(stream),
-                                       addresses.data(), nullptr),
+    driver.check(driver.cuLaunchKernel(
+                     functions[kernel], blocks, 1, 1, described.threads, 1, 1,
+                     described.sharedBytes, static_cast<CUstream>(stream),
+                     addresses.data(), nullptr),
                  "launch ", described.name);
   }
 

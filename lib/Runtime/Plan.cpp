@@ -94,7 +94,8 @@ private:
       return {Constant, expr, {}};
     if (expr.at(0) == "s")
       return {Symbol, static_cast<int64_t>(readSymbol(expr.at(1))), {}};
-    return {kKinds.at(expr.at(0)), 0, {readExpr(expr.at(1)), readExpr(expr.at(2))}};
+    return {
+        kKinds.at(expr.at(0)), 0, {readExpr(expr.at(1)), readExpr(expr.at(2))}};
   }
 
   std::vector<Expr> readExprs(const json &list) {

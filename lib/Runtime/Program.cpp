@@ -8,8 +8,8 @@ namespace {
 /// One call of a program.
 class Execution {
 public:
-  Execution(const Plan &plan, Device &device, std::span<const Argument> arguments,
-            void *stream, Host &host)
+  Execution(const Plan &plan, Device &device,
+            std::span<const Argument> arguments, void *stream, Host &host)
       : plan(plan), device(device), stream(stream), host(host),
         symbols(bindArguments(plan, device.getId(), arguments)),
         data(plan.values.size()) {
@@ -25,8 +25,9 @@ public:
     case Step::Kind::Free:
       return host.release(step.operands[0]);
     case Step::Kind::View:
-      data[step.results[0]] = data[step.operands[0]] +
-                              plan.values[step.results[0]].offset.evaluate(symbols);
+      data[step.results[0]] =
+          data[step.operands[0]] +
+          plan.values[step.results[0]].offset.evaluate(symbols);
       return;
     case Step::Kind::Launch:
       return launch(step);
@@ -54,7 +55,8 @@ public:
 private:
   void allocate(Slot slot) {
     const Value &value = plan.values[slot];
-    data[slot] = static_cast<char *>(host.allocate(slot, value.getShape(symbols)));
+    data[slot] =
+        static_cast<char *>(host.allocate(slot, value.getShape(symbols)));
     device.noteFresh(data[slot], value.getSpanBytes(symbols));
   }
 
@@ -111,8 +113,9 @@ private:
 
 Program::Program(const std::filesystem::path &bundle, int gpu)
     : plan(std::make_unique<Plan>(bundle / "plan.json")),
-      device(plan->isEmulated ? createEmulator(*plan, bundle / "kernels.so")
-                              : createGpu(*plan, bundle / "kernels.cubin", gpu)) {}
+      device(plan->isEmulated
+                 ? createEmulator(*plan, bundle / "kernels.so")
+                 : createGpu(*plan, bundle / "kernels.cubin", gpu)) {}
 
 Program::~Program() = default;
 

@@ -212,7 +212,7 @@ std::optional<Bounds> Simplifier::getAtomRange(AffineExpr atom) {
     return std::nullopt;
   auto [count, rest] = (range->high + 1).divide(divisor);
   return Bounds{0,
-               rest == 0 ? count - 1 : divide(range->high, divisor).quotient};
+                rest == 0 ? count - 1 : divide(range->high, divisor).quotient};
 }
 
 std::optional<Bounds> Simplifier::getRange(const Polynomial &value) {

@@ -11,8 +11,8 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Program.h"
 #include "llvm/Support/ScopedPrinter.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
@@ -50,7 +50,8 @@ static Expected<std::string> runTool(StringRef tool, StringRef hint,
   std::array<SmallString<128>, 2> paths;
   std::array<llvm::FileRemover, 2> removers;
   for (auto [path, remover] : llvm::zip(paths, removers)) {
-    if (std::error_code error = llvm::sys::fs::createTemporaryFile("xopt", "", path))
+    if (std::error_code error =
+            llvm::sys::fs::createTemporaryFile("xopt", "", path))
       return llvm::createFileError(path, error);
     remover.setFile(path);
   }
@@ -59,7 +60,8 @@ static Expected<std::string> runTool(StringRef tool, StringRef hint,
   SmallVector<StringRef> command{*program, paths[0], "-o", paths[1]};
   llvm::append_range(command, flags);
   if (int status = llvm::sys::ExecuteAndWait(*program, command))
-    return llvm::createStringError("'" + tool + "' failed with status " + Twine(status));
+    return llvm::createStringError("'" + tool + "' failed with status " +
+                                   Twine(status));
   auto output = llvm::MemoryBuffer::getFile(paths[1]);
   if (!output)
     return llvm::createFileError(paths[1], output.getError());
@@ -85,16 +87,17 @@ static Error writeBundle(llvm::Module &kernels, const std::string &plan,
   if (folder == "-")
     return llvm::createStringError("a bundle is a folder; name it with -o");
   std::string ptx;
-  if (Error error =
-          compileForGpu(*llvm::CloneModule(kernels), options.arch).moveInto(ptx))
+  if (Error error = compileForGpu(*llvm::CloneModule(kernels), options.arch)
+                        .moveInto(ptx))
     return error;
   if (std::error_code error = llvm::sys::fs::create_directories(folder))
     return llvm::createFileError(folder, error);
   if (Error error = write(folder + "/kernels.ptx", ptx))
     return error;
-  if (Error error = options.emulate
-                        ? write(folder + "/kernels.so", linkForEmulator(kernels))
-                        : write(folder + "/kernels.cubin", assemble(ptx, options)))
+  if (Error error =
+          options.emulate
+              ? write(folder + "/kernels.so", linkForEmulator(kernels))
+              : write(folder + "/kernels.cubin", assemble(ptx, options)))
     return error;
   return write(folder + "/plan.json", plan);
 }
@@ -123,7 +126,8 @@ LogicalResult mlir::xopt::emit(ModuleOp module, const EmitOptions &options) {
     return failure();
   (*exported)["arch"] = options.arch;
   (*exported)["emulated"] = options.emulate;
-  std::string plan = llvm::formatv("{0}\n", llvm::json::Value(std::move(*exported)));
+  std::string plan =
+      llvm::formatv("{0}\n", llvm::json::Value(std::move(*exported)));
   if (options.format == Format::Plan)
     return report(module, write(options.output, plan));
 
@@ -131,7 +135,8 @@ LogicalResult mlir::xopt::emit(ModuleOp module, const EmitOptions &options) {
   if (!source)
     return module.emitError("has no kernels; run xopt-generate-kernels first");
   llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> kernels = translateModuleToLLVMIR(source, context);
+  std::unique_ptr<llvm::Module> kernels =
+      translateModuleToLLVMIR(source, context);
   if (!kernels)
     return failure();
   return report(module, writeKernels(*kernels, plan, options));

@@ -7,12 +7,12 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/ReplaceConstant.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/SubtargetFeature.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
-#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
 using namespace llvm;
@@ -66,7 +66,8 @@ private:
   Value *emulate(StringRef name, Type *result, ArrayRef<Value *> operands) {
     SmallVector<Value *> all{function->getArg(0)};
     append_range(all, operands);
-    auto types = map_to_vector(all, [](Value *value) { return value->getType(); });
+    auto types =
+        map_to_vector(all, [](Value *value) { return value->getType(); });
     return b.CreateCall(
         module.getOrInsertFunction((kPrefix + name).str(),
                                    FunctionType::get(result, types, false)),
@@ -77,7 +78,8 @@ private:
     Value *parameter =
         emulate("parameter", StructType::get(b.getInt64Ty(), b.getInt64Ty()),
                 b.getInt64(index));
-    Value *value = b.CreateBitOrPointerCast(b.CreateExtractValue(parameter, 0), type);
+    Value *value =
+        b.CreateBitOrPointerCast(b.CreateExtractValue(parameter, 0), type);
     bytes[value] = b.CreateExtractValue(parameter, 1);
     return value;
   }
@@ -86,7 +88,8 @@ private:
   void checkAccess(Instruction *op, Value *pointer, Type *type, Align align) {
     Value *buffer = getUnderlyingObject(pointer, /*MaxLookup=*/0);
     Value *address = b.CreatePtrToInt(pointer, b.getInt64Ty());
-    Value *start = b.CreateSub(address, b.CreatePtrToInt(buffer, b.getInt64Ty()));
+    Value *start =
+        b.CreateSub(address, b.CreatePtrToInt(buffer, b.getInt64Ty()));
     Value *end = b.CreateAdd(
         start, b.getInt64(module.getDataLayout().getTypeStoreSize(type)));
     Value *isFault = b.CreateOr(
@@ -113,8 +116,9 @@ private:
     if (auto *ptx = dyn_cast<InlineAsm>(call->getCalledOperand())) {
       name = ptx->getAsmString().split(' ').first;
       if (name.starts_with("ld."))
-        checkAccess(call, call->getArgOperand(0), call->getType(),
-                    Align(module.getDataLayout().getTypeStoreSize(call->getType())));
+        checkAccess(
+            call, call->getArgOperand(0), call->getType(),
+            Align(module.getDataLayout().getTypeStoreSize(call->getType())));
     } else if (call->getIntrinsicID() == Intrinsic::trap) {
       call->eraseFromParent();
       return Error::success();
@@ -163,7 +167,8 @@ Expected<std::string> mlir::xopt::compileForEmulator(llvm::Module &kernels) {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
-  Backend backend(Triple("x86_64-unknown-linux-gnu"), "x86-64", getHostFeatures());
+  Backend backend(Triple("x86_64-unknown-linux-gnu"), "x86-64",
+                  getHostFeatures());
   backend.adopt(kernels);
   stopAfterAsserts(kernels);
 
@@ -176,7 +181,8 @@ Expected<std::string> mlir::xopt::compileForEmulator(llvm::Module &kernels) {
 
   llvm::LLVMContext &context = kernels.getContext();
   FunctionCallee round = kernels.getOrInsertFunction(
-      "__truncsfbf2", llvm::Type::getBFloatTy(context), llvm::Type::getFloatTy(context));
+      "__truncsfbf2", llvm::Type::getBFloatTy(context),
+      llvm::Type::getFloatTy(context));
   appendToCompilerUsed(kernels, cast<Function>(round.getCallee()));
   backend.link(kernels, xoptIntrinsics());
   return backend.compile(kernels, /*level=*/1, CodeGenFileType::ObjectFile);

@@ -77,9 +77,10 @@ private:
     ids[value] = static_cast<int64_t>(values.size());
     json::Object described;
     if (auto buffer = dyn_cast<plan::BufferType>(value.getType()))
-      described = json::Object{{"type", llvm::to_string(buffer.getElementType())},
-                               {"sizes", toJson(buffer.getSizes())},
-                               {"strides", toJson(buffer.getStrides())}};
+      described =
+          json::Object{{"type", llvm::to_string(buffer.getElementType())},
+                       {"sizes", toJson(buffer.getSizes())},
+                       {"strides", toJson(buffer.getStrides())}};
     values.push_back(std::move(described));
     return *values.back().getAsObject();
   }

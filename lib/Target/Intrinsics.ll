@@ -59,7 +59,7 @@ define void @emulate.llvm.nvvm.barrier.cta.sync.aligned.all(ptr %thread, i32 %id
   ret void
 }
 
-; Shuffles take the whole warp.
+; Shuffles and warp barriers take the whole warp.
 define i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 %value, i32 %mask, i32 %clamp) {
   %field = getelementptr %Thread, ptr %thread, i32 0, i32 3
   %exchange = load ptr, ptr %field
@@ -74,9 +74,14 @@ define float @emulate.llvm.nvvm.shfl.sync.bfly.f32(ptr %thread, i32 %members, fl
   ret float %result
 }
 
+define void @emulate.llvm.nvvm.bar.warp.sync(ptr %thread, i32 %members) {
+  call i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 0, i32 0, i32 0)
+  ret void
+}
+
 ; Memory.
 
-define { i32, i32, i32, i32 } @"emulate.ld.global.nc.L1::no_allocate.v4.b32"(ptr %thread, ptr addrspace(1) %address) {
+define { i32, i32, i32, i32 } @"emulate.ld.global.L1::no_allocate.v4.b32"(ptr %thread, ptr addrspace(1) %address) {
   %words = load { i32, i32, i32, i32 }, ptr addrspace(1) %address, align 16
   ret { i32, i32, i32, i32 } %words
 }

@@ -32,8 +32,8 @@ public:
     Value end = lookUp(op.getQueryStartLoc(), request, 1);
     Value length = lookUp(op.getSeqLens(), request, 0);
     Value none = iota({tokens}, one - 2);
-    isLive = arith::AndIOp::create(b, isLive,
-                                   compare(Predicate::sge, token, start));
+    isLive =
+        arith::AndIOp::create(b, isLive, compare(Predicate::sge, token, start));
     isLive = arith::AndIOp::create(
         b, isLive, compare(Predicate::sgt, length, iota({tokens}, one - 1)));
 

@@ -44,9 +44,9 @@ void insertCopy(OpOperand &use, const Twine &reason, Value dest = nullptr) {
   auto fusion =
       FusionOp::create(builder, loc, source.getType(), inputs,
                        dest ? builder.getDenseI64ArrayAttr(1) : nullptr);
-  Block *body =
-      builder.createBlock(&fusion.getRegion(), {}, ValueRange(inputs).getTypes(),
-                          SmallVector<Location>(inputs.size(), loc));
+  Block *body = builder.createBlock(&fusion.getRegion(), {},
+                                    ValueRange(inputs).getTypes(),
+                                    SmallVector<Location>(inputs.size(), loc));
   Value value = body->getArgument(0);
   if (stored != source)
     value = createReshape(builder, loc, value, getSizes(source));
@@ -113,8 +113,9 @@ private:
     if (read.getOwner() != writer)
       return writer->isBeforeInBlock(read.getOwner());
     auto fusion = dyn_cast<FusionOp>(writer);
-    if (!fusion || llvm::is_contained(fusion.getTies().value_or(ArrayRef<int64_t>()),
-                                      read.getOperandNumber()))
+    if (!fusion ||
+        llvm::is_contained(fusion.getTies().value_or(ArrayRef<int64_t>()),
+                           read.getOperandNumber()))
       return true;
     Kernel kernel = Kernel::of(*fusion.getBody());
     return !canOverwrite(kernel,
@@ -130,7 +131,8 @@ private:
     });
     Value owner = getOwner(tied.get());
     if (reader != uses.end())
-      insertCopy(tied, describe((*reader)->getOwner()) + " needs the old value");
+      insertCopy(tied,
+                 describe((*reader)->getOwner()) + " needs the old value");
     else if (isa<BlockArgument>(owner) && !updated.contains(owner))
       insertCopy(tied, "the caller needs the old value");
     occupy(getOwner(tied.get()), result);

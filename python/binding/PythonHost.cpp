@@ -4,7 +4,8 @@ using namespace xopt;
 using namespace xopt::python;
 
 static Object toIntegers(std::span<const int64_t> values) {
-  return toTuple(values, [](int64_t value) { return own(PyLong_FromLongLong(value)); });
+  return toTuple(values,
+                 [](int64_t value) { return own(PyLong_FromLongLong(value)); });
 }
 
 static Object toShape(const Shape &shape) {
@@ -16,8 +17,9 @@ static Object toShape(const Shape &shape) {
 DLTensor PythonHost::describe(Slot slot) {
   PyObject *object = slots[slot].get();
   if (!PyObject_TypeCheck(object, tensorType)) {
-    PyErr_Format(PyExc_TypeError, "expected argument %zu to be a tensor, found %R",
-                 slot, Py_TYPE(object));
+    PyErr_Format(PyExc_TypeError,
+                 "expected argument %zu to be a tensor, found %R", slot,
+                 Py_TYPE(object));
     throw PythonError();
   }
   DLTensor tensor;
@@ -56,19 +58,19 @@ Object PythonHost::toPython(std::span<const Operand> operands) {
 }
 
 void *PythonHost::allocate(Slot slot, const Shape &shape) {
-  slots[slot] = own(PyObject_CallMethod(host, "allocate", "(O)", toShape(shape).get()));
+  slots[slot] =
+      own(PyObject_CallMethod(host, "allocate", "(O)", toShape(shape).get()));
   return getData(slot);
 }
 
-void PythonHost::call(int64_t id, 
-                      std::span<const Operand> operands,
+void PythonHost::call(int64_t id, std::span<const Operand> operands,
                       std::span<Result> results) {
   Object shapes = toTuple(results, [](const Result &result) {
     return result.shape ? toShape(*result.shape) : share(Py_None);
   });
-  Object values = own(PyObject_CallMethod(
-      host, "call", "LOO", static_cast<long long>(id),
-      toPython(operands).get(), shapes.get()));
+  Object values =
+      own(PyObject_CallMethod(host, "call", "LOO", static_cast<long long>(id),
+                              toPython(operands).get(), shapes.get()));
   Py_ssize_t index = 0;
   for (Result &result : results) {
     slots[result.slot] = own(PySequence_GetItem(values.get(), index++));
@@ -82,5 +84,6 @@ void PythonHost::matmul(std::span<const Operand> operands) {
 }
 
 void *PythonHost::getBlasHandle() {
-  return PyLong_AsVoidPtr(own(PyObject_CallMethod(host, "blas_handle", nullptr)).get());
+  return PyLong_AsVoidPtr(
+      own(PyObject_CallMethod(host, "blas_handle", nullptr)).get());
 }

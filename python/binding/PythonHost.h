@@ -19,8 +19,8 @@ public:
 
   void *allocate(Slot slot, const Shape &shape) override;
   void release(Slot slot) override { slots[slot].reset(); }
-  void call(int64_t id, 
-            std::span<const Operand> operands, std::span<Result> results) override;
+  void call(int64_t id, std::span<const Operand> operands,
+            std::span<Result> results) override;
   void matmul(std::span<const Operand> operands) override;
   void *getBlasHandle() override;
 

@@ -81,7 +81,9 @@ def to_python(expr: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expr))
 
 
-def functionalize(module: fx.GraphModule, inputs: Sequence[Any], mode: str = "fake") -> fx.GraphModule:
+def functionalize(
+    module: fx.GraphModule, inputs: Sequence[Any], mode: str = "fake"
+) -> fx.GraphModule:
     """Retraces a graph as AOTAutograd would: pure ATen ops, then a `copy_` into each updated input."""
 
     def unwrap(tensor: FunctionalTensor) -> torch.Tensor:

@@ -40,7 +40,9 @@ class Executable:
         device = self._graph.device
         text = self._graph.get_text(self._unaligned)
         with toolchain.compile_bundle(text, device, self._options) as bundle:
-            self._programs.append(_runtime.load(os.fsencode(bundle), device.index or 0, torch.Tensor))
+            self._programs.append(
+                _runtime.load(os.fsencode(bundle), device.index or 0, torch.Tensor)
+            )
             return Report.of([json.loads((bundle / "plan.json").read_bytes())])
 
     def _run(self, host: Host, arguments: list[Any]) -> tuple[Any, ...]:

@@ -36,7 +36,9 @@ class Host:
     def blas_handle(self) -> int:
         return int(torch.cuda.current_blas_handle())
 
-    def call(self, index: int, operands: Sequence[Any], shapes: Sequence[Shape | None]) -> list[Any]:
+    def call(
+        self, index: int, operands: Sequence[Any], shapes: Sequence[Shape | None]
+    ) -> list[Any]:
         call = self._calls[index]
         results = call.run(Frame(operands, self._scalars))
         for i, shape in enumerate(shapes):

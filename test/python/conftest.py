@@ -1,7 +1,7 @@
 import pytest
 import torch
-from harness import Harness
 
+from harness import Harness
 from torch_xopt.executable import Executable
 
 

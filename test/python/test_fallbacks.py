@@ -4,12 +4,12 @@ import logging
 
 import pytest
 import torch
-from harness import EXACT
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_xopt
+from harness import EXACT
 
 
 @torch.library.custom_op("xopt_test::attend", mutates_args=["cache"])
@@ -94,7 +94,9 @@ def test_a_custom_op_updates_views_and_temporaries(xopt, version_2):
         return temporary + 1
 
     with torch._inductor.config.patch(enable_auto_functionalized_v2=version_2):
-        xopt.check(f, xopt.randn(4, 4), xopt.randn(3, 3), fallbacks=["xopt_test.add_into.default"] * 2)
+        xopt.check(
+            f, xopt.randn(4, 4), xopt.randn(3, 3), fallbacks=["xopt_test.add_into.default"] * 2
+        )
 
 
 def test_a_custom_op_updates_a_view_of_an_input_that_moved(xopt):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+
 from harness import EXACT
 
 both_ways = pytest.mark.parametrize("dynamic", [False, True])
@@ -32,7 +33,9 @@ def test_strided_inputs(xopt, dynamic):
         return x + y, y * z, x.exp().sum(0) + z[0]
 
     wide = xopt.randn(9, 40)
-    xopt.check(f, xopt.randn(16, 9).t(), wide[:, 3:35:2], xopt.randn(16).expand(9, 16), dynamic=dynamic)
+    xopt.check(
+        f, xopt.randn(16, 9).t(), wide[:, 3:35:2], xopt.randn(16).expand(9, 16), dynamic=dynamic
+    )
 
 
 def test_outputs_share_memory_like_eager(xopt):
@@ -55,11 +58,25 @@ def test_joining(xopt, dynamic):
 @both_ways
 def test_gathers(xopt, dynamic):
     def f(x, rows, grid):
-        advanced = x[rows - 5], x[:, rows], x[rows, :, rows], x[:, grid, rows], x[grid.int()], x[1, grid]
+        advanced = (
+            x[rows - 5],
+            x[:, rows],
+            x[rows, :, rows],
+            x[:, grid, rows],
+            x[grid.int()],
+            x[1, grid],
+        )
         picked = x.index_select(-1, rows), x.gather(1, grid[None]), F.embedding(grid, x[0])
         return advanced, picked
 
-    xopt.check(f, xopt.randn(5, 6, 8), xopt.randint(0, 5, 3), xopt.randint(0, 5, 2, 3), dynamic=dynamic, **EXACT)
+    xopt.check(
+        f,
+        xopt.randn(5, 6, 8),
+        xopt.randint(0, 5, 3),
+        xopt.randint(0, 5, 2, 3),
+        dynamic=dynamic,
+        **EXACT,
+    )
 
 
 @both_ways
@@ -70,9 +87,22 @@ def test_scatters(xopt, dynamic):
         sliced[0, :, ::2] *= 2
         sliced[:, rows - 6] = new
         index = rows.expand(2, 4, 3)
-        return sliced, x.index_copy(1, rows, new), x.scatter(2, index, x * 2), x.scatter(-1, index, 9), x.index_fill(-1, rows - 3, 2)
+        return (
+            sliced,
+            x.index_copy(1, rows, new),
+            x.scatter(2, index, x * 2),
+            x.scatter(-1, index, 9),
+            x.index_fill(-1, rows - 3, 2),
+        )
 
-    xopt.check(f, xopt.randn(5, 6, 8), xopt.tensor([4, 0, 2]), xopt.randn(5, 3, 8), dynamic=dynamic, **EXACT)
+    xopt.check(
+        f,
+        xopt.randn(5, 6, 8),
+        xopt.tensor([4, 0, 2]),
+        xopt.randn(5, 3, 8),
+        dynamic=dynamic,
+        **EXACT,
+    )
 
 
 @pytest.mark.parametrize("index", [8, -9, 2**40])

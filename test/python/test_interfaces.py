@@ -28,7 +28,9 @@ def test_the_backend_needs_no_import_and_the_emulator_speaks_once(tmp_path):
         "import torch\n"
         "for n in (2, 3): print(torch.compile(lambda x: x + 1, backend='xopt')(torch.ones(n)).sum())"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path
+    )
     assert done.stdout.split() == ["tensor(4.)", "tensor(6.)"]
     assert done.stderr.count("emulator") == 1
 
@@ -141,13 +143,17 @@ class TestImportFx:
     def test_an_exported_program_with_a_symbolic_batch(self):
         model = torch.nn.Sequential(torch.nn.RMSNorm(8), torch.nn.Linear(8, 4))
         shapes = ({0: torch.export.Dim("batch")},)
-        text = torch_xopt.import_fx(torch.export.export(model, (torch.randn(3, 8),), dynamic_shapes=shapes))
+        text = torch_xopt.import_fx(
+            torch.export.export(model, (torch.randn(3, 8),), dynamic_shapes=shapes)
+        )
         assert "tensor<?x4xf32, #xopt.sizes<s0>>" in text
         assert "xopt.call" not in text
         assert len(compiles(text)["arguments"]) == 4
 
     def test_views_and_updates_are_results(self):
-        text = torch_xopt.import_fx(make_fx(lambda x, y: (x.t(), y.add_(1).sum()))(torch.ones(2, 3), torch.ones(2)))
+        text = torch_xopt.import_fx(
+            make_fx(lambda x, y: (x.t(), y.add_(1).sum()))(torch.ones(2, 3), torch.ones(2))
+        )
         assert "xopt.updates = 1" in text
         assert len(compiles(text)["results"]) == 2
 

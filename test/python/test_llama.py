@@ -30,7 +30,9 @@ def decode(model, forward, tokens, prompt_length):
     cache = StaticCache(model.config, max_cache_len=32)
     steps = [tokens[:, :prompt_length], *tokens[:, prompt_length:].split(1, 1)]
     logits = [forward(step.clone(), past_key_values=cache).logits for step in steps]
-    return torch.cat(logits, 1), torch.stack([torch.stack([x.keys, x.values]) for x in cache.layers])
+    return torch.cat(logits, 1), torch.stack(
+        [torch.stack([x.keys, x.values]) for x in cache.layers]
+    )
 
 
 def assert_is_fused(report, layers):
@@ -45,7 +47,9 @@ def assert_is_fused(report, layers):
 def test_f32_is_like_eager(xopt, batch, prompt_length, attention):
     model = build(xopt.device, attention=attention)
     tokens = xopt.randint(0, 256, batch, prompt_length + 4)
-    actual = decode(model, torch.compile(model.forward, backend="xopt", fullgraph=True), tokens, prompt_length)
+    actual = decode(
+        model, torch.compile(model.forward, backend="xopt", fullgraph=True), tokens, prompt_length
+    )
     torch.testing.assert_close(actual, decode(model, model.forward, tokens, prompt_length))
     assert len(xopt.ran) == 5
     assert_is_fused(xopt.ran[-1], layers=2)

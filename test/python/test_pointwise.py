@@ -6,6 +6,7 @@ import operator
 import pytest
 import torch
 import torch.nn.functional as F
+
 from harness import EXACT
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
@@ -21,7 +22,9 @@ def floats(xopt, dtype):
 
 def integers(xopt, dtype):
     info = torch.iinfo(dtype)
-    return torch.cat([xopt.tensor([info.min, info.max, 0], dtype), xopt.randint(-99, 99, 298, dtype=dtype)])
+    return torch.cat(
+        [xopt.tensor([info.min, info.max, 0], dtype), xopt.randint(-99, 99, 298, dtype=dtype)]
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -31,7 +34,15 @@ def test_float_arithmetic_is_exact(xopt, dtype):
         rounding = x.floor(), x.ceil(), x.trunc(), x.round(), torch.fmod(x, y)
         choices = x.maximum(y), x.minimum(y), x.relu(), x.clamp(-1, 0.7), torch.where(x > y, x, 2.0)
         compared = [op(x, other) for op in COMPARISONS for other in (y, 0.5)]
-        return arithmetic, rounding, choices, compared, x.isnan(), x**2, x.masked_fill(y < 0, -math.inf)
+        return (
+            arithmetic,
+            rounding,
+            choices,
+            compared,
+            x.isnan(),
+            x**2,
+            x.masked_fill(y < 0, -math.inf),
+        )
 
     x = floats(xopt, dtype)
     xopt.check(f, x, x[torch.randperm(len(x))], **EXACT)
@@ -39,12 +50,39 @@ def test_float_arithmetic_is_exact(xopt, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_float_functions(xopt, dtype):
-    names = "cos sin erf exp exp2 expm1 log log1p log2 rsqrt sqrt tanh sigmoid reciprocal".split()
+    names = [
+        "cos",
+        "sin",
+        "erf",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log1p",
+        "log2",
+        "rsqrt",
+        "sqrt",
+        "tanh",
+        "sigmoid",
+        "reciprocal",
+    ]
 
     def f(x, y):
-        activations = F.silu(x), F.gelu(y), F.gelu(y, approximate="tanh"), F.softplus(x), F.leaky_relu(x)
+        activations = (
+            F.silu(x),
+            F.gelu(y),
+            F.gelu(y, approximate="tanh"),
+            F.softplus(x),
+            F.leaky_relu(x),
+        )
         powers = y**3, y.abs() ** 0.5, y.abs() ** -0.5, y.abs() ** 1.7, 2**y, y.abs() ** y
-        mixed = torch.addcmul(x, y, y, value=2), torch.addcdiv(x, y, y), x.add(y, alpha=2), x % y, x / 3
+        mixed = (
+            torch.addcmul(x, y, y, value=2),
+            torch.addcdiv(x, y, y),
+            x.add(y, alpha=2),
+            x % y,
+            x / 3,
+        )
         return [getattr(x, name)() for name in names], activations, powers, mixed
 
     xopt.check(f, floats(xopt, dtype), xopt.randn(301, dtype=dtype))
@@ -64,7 +102,17 @@ def test_integer_arithmetic_wraps_like_eager(xopt, dtype):
 
 def test_booleans(xopt):
     def f(x, y):
-        return x + y, x * y, x & y, x | y, x ^ y, ~x, x.maximum(y), x + 1, [op(x, y) for op in COMPARISONS]
+        return (
+            x + y,
+            x * y,
+            x & y,
+            x | y,
+            x ^ y,
+            ~x,
+            x.maximum(y),
+            x + 1,
+            [op(x, y) for op in COMPARISONS],
+        )
 
     xopt.check(f, xopt.randn(300) > 0, xopt.randn(300) > 0, **EXACT)
 
@@ -102,10 +150,24 @@ def test_division_by_zero_is_an_error(xopt, emulator_only):
 def test_factories(xopt):
     def f(x):
         on = {"device": x.device}
-        ranges = torch.arange(5, **on), torch.arange(9, -3, -2, **on), torch.arange(0.0, 8.0, 2.0, **on)
-        filled = torch.full((2, 3), 7, dtype=torch.uint8, **on), x.new_ones(3), torch.zeros_like(x.t())
+        ranges = (
+            torch.arange(5, **on),
+            torch.arange(9, -3, -2, **on),
+            torch.arange(0.0, 8.0, 2.0, **on),
+        )
+        filled = (
+            torch.full((2, 3), 7, dtype=torch.uint8, **on),
+            x.new_ones(3),
+            torch.zeros_like(x.t()),
+        )
         extreme = torch.full_like(x, torch.finfo(x.dtype).min), torch.full_like(x, math.nan)
-        return ranges, filled, extreme, x.clone().fill_(1e-7), x + torch.tensor([1.0, 2.0, 3.0], **on)
+        return (
+            ranges,
+            filled,
+            extreme,
+            x.clone().fill_(1e-7),
+            x + torch.tensor([1.0, 2.0, 3.0], **on),
+        )
 
     xopt.check(f, xopt.randn(2, 3, dtype=torch.bfloat16), **EXACT)
 

@@ -15,7 +15,8 @@ def weights(xopt, rows, columns, dtype=torch.float32):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("vectors", "rows", "columns"), [(1, 1, 8), (1, 37, 576), (3, 64, 40), (4, 10, 8200), (1, 600, 2048)]
+    ("vectors", "rows", "columns"),
+    [(1, 1, 8), (1, 37, 576), (3, 64, 40), (4, 10, 8200), (1, 600, 2048)],
 )
 def test_matvec_is_as_close_to_float64_as_rounding_allows(xopt, vectors, rows, columns, dtype):
     x, w = xopt.randn(vectors, columns, dtype=dtype), weights(xopt, rows, columns, dtype)
@@ -31,7 +32,12 @@ def test_every_tiling_gives_the_same_values(xopt, threads, loads):
         x = F.rms_norm(x, x.shape[-1:], eps=1e-5)
         return F.silu(F.linear(x, gate)) * F.linear(x, up, bias)
 
-    arguments = xopt.randn(2, 1000), weights(xopt, 19, 1000), weights(xopt, 19, 1000), xopt.randn(19)
+    arguments = (
+        xopt.randn(2, 1000),
+        weights(xopt, 19, 1000),
+        weights(xopt, 19, 1000),
+        xopt.randn(19),
+    )
     report = xopt.check(f, *arguments, options={"matvec_threads": threads, "matvec_loads": loads})
     assert get_families(report) == ["matvec"]
 

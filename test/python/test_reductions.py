@@ -3,14 +3,29 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+
 from harness import EXACT
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_any_dimensions(xopt, dynamic):
     def f(x):
-        sums = x.sum(), x.sum(0), x.sum((0, -1), keepdim=True), x.mean(1), x.mean(), x[0, 0, 0].sum(0)
-        extremes = x.amax(-1), x.amin((0, 1)), x.max(), x.argmax(1), x.argmax(), x.argmax(0, keepdim=True)
+        sums = (
+            x.sum(),
+            x.sum(0),
+            x.sum((0, -1), keepdim=True),
+            x.mean(1),
+            x.mean(),
+            x[0, 0, 0].sum(0),
+        )
+        extremes = (
+            x.amax(-1),
+            x.amin((0, 1)),
+            x.max(),
+            x.argmax(1),
+            x.argmax(),
+            x.argmax(0, keepdim=True),
+        )
         return sums, extremes, (x > 2).any(-1), (x > -2).all(), x.softmax(1), x.log_softmax(-1)
 
     xopt.check(f, xopt.randn(3, 5, 7), dynamic=dynamic)

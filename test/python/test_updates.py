@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from harness import EXACT
 
 
@@ -36,7 +37,9 @@ def test_cache_writes_take_no_copy(xopt, mode):
         counter += 1
 
     with mode():
-        report = xopt.check(f, xopt.randn(16, 8), xopt.tensor(1), xopt.tensor([3, 9]), xopt.randn(2, 8))
+        report = xopt.check(
+            f, xopt.randn(16, 8), xopt.tensor(1), xopt.tensor([3, 9]), xopt.randn(2, 8)
+        )
     assert report.copies == []
 
 

@@ -32,13 +32,14 @@ struct Flags {
   cl::OptionCategory category{"Code generation"};
   cl::opt<Format> format{
       "emit", cl::cat(category),
-      cl::desc("What to write after the passes, which default to --xopt-pipeline"),
-      cl::values(
-          clEnumValN(Format::Plan, "plan", "the launch plan, as JSON"),
-          clEnumValN(Format::LLVM, "llvm", "the kernels, as LLVM IR"),
-          clEnumValN(Format::PTX, "ptx", "the kernels, as PTX"),
-          clEnumValN(Format::Cubin, "cubin", "the kernels, assembled"),
-          clEnumValN(Format::Bundle, "bundle", "a folder that the runtime loads"))};
+      cl::desc(
+          "What to write after the passes, which default to --xopt-pipeline"),
+      cl::values(clEnumValN(Format::Plan, "plan", "the launch plan, as JSON"),
+                 clEnumValN(Format::LLVM, "llvm", "the kernels, as LLVM IR"),
+                 clEnumValN(Format::PTX, "ptx", "the kernels, as PTX"),
+                 clEnumValN(Format::Cubin, "cubin", "the kernels, assembled"),
+                 clEnumValN(Format::Bundle, "bundle",
+                            "a folder that the runtime loads"))};
   cl::opt<std::string> arch{"arch", cl::cat(category), cl::init("sm_90a"),
                             cl::desc("The GPU architecture (default: sm_90a)")};
   cl::opt<std::string> ptxas{"ptxas", cl::cat(category), cl::init("ptxas"),
@@ -95,7 +96,8 @@ int fail(const Twine &message) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  llvm::setBugReportMsg("This is a bug in xopt. Please report it with the input.\n");
+  llvm::setBugReportMsg(
+      "This is a bug in xopt. Please report it with the input.\n");
   DialectRegistry registry;
   registry.insert<XoptDialect, plan::PlanDialect, arith::ArithDialect,
                   cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
@@ -114,11 +116,13 @@ int main(int argc, char **argv) {
     return fail(error);
   StringRef text = file->getBuffer();
   text.consume_front("\xEF\xBB\xBF");
-  auto input = llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
+  auto input =
+      llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
 
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (flags.format.getNumOccurrences() > 0) {
-    addEmission(config, {flags.format, outputPath, flags.arch, flags.ptxas, flags.emulate});
+    addEmission(config, {flags.format, outputPath, flags.arch, flags.ptxas,
+                         flags.emulate});
     return asMainReturnCode(
         MlirOptMain(llvm::nulls(), std::move(input), registry, config));
   }
@@ -128,7 +132,8 @@ int main(int argc, char **argv) {
   llvm::raw_string_ostream stream(printed);
   if (failed(MlirOptMain(stream, std::move(input), registry, config)))
     return EXIT_FAILURE;
-  std::unique_ptr<llvm::ToolOutputFile> output = openOutputFile(outputPath, &error);
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      openOutputFile(outputPath, &error);
   if (!output)
     return fail(error);
   output->os() << printed;

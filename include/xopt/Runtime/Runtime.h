@@ -65,8 +65,7 @@ public:
 
   virtual void *allocate(Slot slot, const Shape &shape) = 0;
   virtual void release(Slot slot) = 0;
-  virtual void call(int64_t id, 
-                    std::span<const Operand> operands,
+  virtual void call(int64_t id, std::span<const Operand> operands,
                     std::span<Result> results) = 0;
   /// On the emulator: multiplies the first two operands into the third.
   virtual void matmul(std::span<const Operand> operands) = 0;

@@ -25,6 +25,8 @@ public:
   AffineExpr addDim(AffineExpr extent);
   Exprs addDims(ArrayRef<AffineExpr> extents);
 
+  unsigned getNumDims() const { return extents.size(); }
+
   AffineExpr constant(int64_t value) const {
     return getAffineConstantExpr(value, context);
   }

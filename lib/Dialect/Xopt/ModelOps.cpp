@@ -45,16 +45,17 @@ static LogicalResult verifyHeads(Operation *op, Value query, Value key,
   AffineExpr headSize = getSizes(query).back();
   int64_t fixedSize = asConstant(headSize).value_or(0);
   if (fixedSize < 1 || fixedSize > kMaxHeadSize)
-    return op->emitOpError() << "expected a fixed head size from 1 to "
-                             << kMaxHeadSize << ", found " << toString(headSize);
+    return op->emitOpError()
+           << "expected a fixed head size from 1 to " << kMaxHeadSize
+           << ", found " << toString(headSize);
   AffineExpr heads = getSizes(query)[1], kvHeads = getSizes(key)[1];
   if (kvHeads == 0 || normalize(heads % kvHeads) != 0)
-    return op->emitOpError()
-           << "expected the " << toString(heads)
-           << " heads to be a multiple of the " << toString(kvHeads)
-           << " kv heads";
+    return op->emitOpError() << "expected the " << toString(heads)
+                             << " heads to be a multiple of the "
+                             << toString(kvHeads) << " kv heads";
   if (softcap && !(softcap.getValueAsDouble() > 0))
-    return op->emitOpError() << "expected a positive softcap, found " << softcap;
+    return op->emitOpError()
+           << "expected a positive softcap, found " << softcap;
   return success();
 }
 

@@ -24,9 +24,9 @@ static LogicalResult verifyAddressing(Operation *op, Value domain, Value target,
                                       ValueRange indices = {},
                                       ArrayRef<AffineExpr> bounds = {}) {
   if (indices.size() != bounds.size())
-    return op->emitOpError() << "expected a bound for each of the "
-                             << indices.size() << " indices, found "
-                             << bounds.size();
+    return op->emitOpError()
+           << "expected a bound for each of the " << indices.size()
+           << " indices, found " << bounds.size();
   Exprs extents = getSizes(domain);
   for (Value index : indices)
     if (failed(verifySizes(op, "each index", index, extents)))

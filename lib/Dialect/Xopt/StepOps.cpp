@@ -20,13 +20,12 @@ LogicalResult xopt::verifyTies(Operation *op) {
       continue;
     Type type = operand->get().getType();
     if (type != result.getType() || !isa<TensorType>(type))
-      return op->emitOpError()
-             << "expected result " << result.getResultNumber()
-             << " to be a tensor of its tied operand's type " << type
-             << ", found " << result.getType();
+      return op->emitOpError() << "expected result " << result.getResultNumber()
+                               << " to be a tensor of its tied operand's type "
+                               << type << ", found " << result.getType();
     if (!seen.insert(operand).second)
-      return op->emitOpError() << "ties two results to operand "
-                               << operand->getOperandNumber();
+      return op->emitOpError()
+             << "ties two results to operand " << operand->getOperandNumber();
   }
   return success();
 }
@@ -35,9 +34,9 @@ static LogicalResult verifyTieList(Operation *op, DenseI64ArrayAttr ties) {
   if (!ties)
     return success();
   if (ties.size() != op->getNumResults())
-    return op->emitOpError() << "expected a tie for each of the "
-                             << op->getNumResults() << " results, found "
-                             << ties.size();
+    return op->emitOpError()
+           << "expected a tie for each of the " << op->getNumResults()
+           << " results, found " << ties.size();
   for (int64_t tie : ties.asArrayRef())
     if (tie < -1 || tie >= op->getNumOperands())
       return op->emitOpError() << "ties a result to operand " << tie

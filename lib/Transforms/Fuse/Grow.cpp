@@ -94,7 +94,8 @@ Cost Grower::computeCost(Operation *op) {
   }
   // One element costs the same wherever it comes from.
   bool isScalar = getNumElements(value) == 1;
-  cost.cheap &= (loaded.size() <= 1 || isScalar) && cost.depth <= kMaxCheapDepth;
+  cost.cheap &=
+      (loaded.size() <= 1 || isScalar) && cost.depth <= kMaxCheapDepth;
   cost.light = cost.cheap && loaded.empty();
   if (!cost.cheap)
     cost.depth = 0;
@@ -205,10 +206,9 @@ void Grower::visitView(ViewOp view, const Readers &readers) {
       continue;
     // A kernel can write an updated argument itself, but not through a view.
     bool shares = isa<MatmulOp>(use.getOwner()) ||
-                  (isAlias(view) &&
-                   (!getUpdatedArgument(use) ||
-                    isa_and_present<ScatterOp, CallOp>(
-                        view.getSource().getDefiningOp())));
+                  (isAlias(view) && (!getUpdatedArgument(use) ||
+                                     isa_and_present<ScatterOp, CallOp>(
+                                         view.getSource().getDefiningOp())));
     (shares ? isKept : isStored) = true;
   }
   bool isWeight = llvm::any_of(view->getUsers(), llvm::IsaPred<MatmulOp>);

@@ -15,7 +15,8 @@ static LogicalResult matchSiluAndMul(arith::MulFOp op,
     Term wide = quotient.operand<arith::DivFOp>(0);
     auto [exp, one] =
         quotient.operand<arith::DivFOp>(1).withConstant<arith::AddFOp>();
-    if (one != 1 || exp.operand<math::ExpOp>().operand<arith::NegFOp>() != wide ||
+    if (one != 1 ||
+        exp.operand<math::ExpOp>().operand<arith::NegFOp>() != wide ||
         !wide.getElementType().isF32())
       continue;
     Term gate = up.getElementType().isF32() ? wide : wide.skip<arith::ExtFOp>();

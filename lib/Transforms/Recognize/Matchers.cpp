@@ -11,9 +11,9 @@ Term Term::reduced(ReduceKind kind, AffineExpr length,
   if (!reduce || reduce.getKind() != kind ||
       getSizes(reduce.getInput()).back() != length)
     return {};
-  return {*space,
-          {reduce.getInput(),
-           space->simplify(element.position * length + column)}};
+  return {
+      *space,
+      {reduce.getInput(), space->simplify(element.position * length + column)}};
 }
 
 std::pair<Term, Term> Term::factors(AffineExpr length, AffineExpr inner) const {

@@ -33,10 +33,9 @@ static LogicalResult matchNorm(arith::MulFOp op, PatternRewriter &rewriter) {
     if (square.operand<arith::MulFOp>(0).skip<arith::ExtFOp>() != input ||
         square.operand<arith::MulFOp>(1).skip<arith::ExtFOp>() != input)
       continue;
-    replaceWithNorm(rewriter, op,
-                    input.materialize(rewriter, op.getLoc(), dims, sizes),
-                    nullptr,
-                    rewriter.getF32FloatAttr(static_cast<float>(epsilon)));
+    replaceWithNorm(
+        rewriter, op, input.materialize(rewriter, op.getLoc(), dims, sizes),
+        nullptr, rewriter.getF32FloatAttr(static_cast<float>(epsilon)));
     return success();
   }
   return failure();

@@ -155,7 +155,9 @@ class Builder:
 
     def select(self, condition: Value, lhs: Value, rhs: Value) -> Value:
         if lhs.dtype == torch.uint8:
-            signless = self.select(condition, self.cast(lhs, torch.int8), self.cast(rhs, torch.int8))
+            signless = self.select(
+                condition, self.cast(lhs, torch.int8), self.cast(rhs, torch.int8)
+            )
             return self.cast(signless, torch.uint8)
         text = f"arith.select {join_names([condition, lhs, rhs])} : {condition.type},"
         return self.emit(lhs.dtype, lhs.sizes, text)
@@ -177,9 +179,14 @@ class Builder:
         return self.emit(dtype, sizes, f"xopt.splat {text} : {ELEMENT_TYPES[dtype]} to")
 
     def view(self, source: Value, sizes: Sizes, strides: Sizes, offset: Size = 0) -> Value:
-        needed = [0 if get_static(size) == 1 else stride for size, stride in zip(sizes, strides, strict=False)]
+        needed = [
+            0 if get_static(size) == 1 else stride
+            for size, stride in zip(sizes, strides, strict=False)
+        ]
         position = self.spell_position(needed, offset)
-        return self.emit(source.dtype, sizes, f"xopt.view {source.name} at {position} : {source.type} to")
+        return self.emit(
+            source.dtype, sizes, f"xopt.view {source.name} at {position} : {source.type} to"
+        )
 
     def reshape(self, source: Value, sizes: Sizes) -> Value:
         if is_same(source.sizes, sizes):

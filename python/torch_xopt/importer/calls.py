@@ -85,14 +85,20 @@ class CallBuilder:
             return function, {}, []
 
         def add(argument: Any) -> Thunk:
-            return replay(argument, self._b.symbols, lambda x: self._add_operand(x, is_updated=True))
+            return replay(
+                argument, self._b.symbols, lambda x: self._add_operand(x, is_updated=True)
+            )
 
         thunks = {name: add(node.kwargs[name]) for name in names}
         if function is _torch.auto_functionalized:
-            function = functools.partial(_torch.auto_functionalized_dense, _only_clone_these_tensors=())
+            function = functools.partial(
+                _torch.auto_functionalized_dense, _only_clone_these_tensors=()
+            )
         else:
             function = _run_in_place
-            thunks["_traced_offsets"] = self._replay([x.meta["val"].storage_offset() for x in updated])
+            thunks["_traced_offsets"] = self._replay(
+                [x.meta["val"].storage_offset() for x in updated]
+            )
         return function, thunks, list(range(len(updated)))
 
     def build(self, index: int, reason: str) -> tuple[Call, Any]:

@@ -92,7 +92,9 @@ class _Importer:
         self._entries: dict[fx.Node, Any] = {}
         self._calls: list[Call] = []
         self._inputs = [node for node in nodes if node.op == "placeholder"]
-        self._names = dict(zip(self._inputs, names, strict=True)) if len(names) == len(self._inputs) else {}
+        self._names = (
+            dict(zip(self._inputs, names, strict=True)) if len(names) == len(self._inputs) else {}
+        )
         self._constants: list[torch.Tensor] = []
         self._arguments: list[_Declaration] = []
         self._argument_of: dict[fx.Node, int] = {}
@@ -153,7 +155,9 @@ class _Importer:
         is_returned = any(user.op == "output" for user in node.users)
         if is_returned and args and result is args[0] and node.args[0] in self._argument_of:
             reason = quote("the caller needs it apart from the argument")
-            return self._b.emit(result.dtype, result.sizes, f"xopt.copy {result.name} because {reason} :")
+            return self._b.emit(
+                result.dtype, result.sizes, f"xopt.copy {result.name} because {reason} :"
+            )
         if isinstance(result, list) and any(
             user.users and user.args[1] not in range(len(result)) for user in node.users
         ):

@@ -96,7 +96,9 @@ class _Decomposer(_torch.TorchDispatchMode):
         out = op(*args, **kwargs)
         if isinstance(out, torch.Tensor | list | tuple):
             values = lower(self._builder, op, *self._get_values((args, kwargs)), out)
-            self._values.update(zip(pytree.tree_leaves(out), pytree.tree_leaves(values), strict=True))
+            self._values.update(
+                zip(pytree.tree_leaves(out), pytree.tree_leaves(values), strict=True)
+            )
         return out
 
 

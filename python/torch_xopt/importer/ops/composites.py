@@ -62,7 +62,9 @@ def _isnan(x: Tensor) -> Tensor:
 
 
 @decomposes(aten.mean)
-def _mean(x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+def _mean(
+    x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
+) -> Tensor:
     count = math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
     return x.float().sum(dims, keepdim) / count
 
@@ -81,7 +83,9 @@ def _all(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
 def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     x = x.flatten() if dim is None or x.ndim == 0 else x.movedim(dim, -1)
     is_greatest = (x == x.amax(-1, keepdim=True)) | x.isnan()
-    return torch.arange(x.shape[-1], device=x.device).masked_fill(~is_greatest, x.shape[-1]).amin(-1)
+    return (
+        torch.arange(x.shape[-1], device=x.device).masked_fill(~is_greatest, x.shape[-1]).amin(-1)
+    )
 
 
 @decomposes(aten._softmax)
@@ -131,7 +135,10 @@ def _pad(x: Tensor, amounts: Sequence[int], value: float = 0) -> Tensor:
     for i, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         dim = x.ndim - 1 - i
         x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-        ends = [x.new_full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], value) for n in (before, after)]
+        ends = [
+            x.new_full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], value)
+            for n in (before, after)
+        ]
         x = torch.cat([ends[0], x, ends[1]], dim)
     return x
 

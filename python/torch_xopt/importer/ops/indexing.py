@@ -53,7 +53,9 @@ def _gather(b: Builder, source: Value, sizes: Sizes, selectors: Selectors) -> Va
 def _scatter(b: Builder, dest: Value, updates: Value, selectors: Selectors) -> Value:
     text, types = _address(b, dest, updates.sizes, selectors)
     result = b.declare(dest.dtype, dest.sizes)
-    b.write(f"{result.name} = xopt.scatter {updates.name} into {text} : {updates.type} into {types}")
+    b.write(
+        f"{result.name} = xopt.scatter {updates.name} into {text} : {updates.type} into {types}"
+    )
     return result
 
 
@@ -89,7 +91,9 @@ def _index_copy(b: Builder, out: Fake, x: Value, dim: int, index: Value, rows: V
 
 
 @lowers(aten.scatter.src, aten.scatter.value)
-def _scatter_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
+def _scatter_along(
+    b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar
+) -> Value:
     sizes = index.sizes or [1]
     if isinstance(new, Value):
         updates = b.view(new, sizes, get_row_major_strides(new.sizes))
@@ -98,7 +102,9 @@ def _scatter_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, new:
     return _scatter(b, x, updates, _along(x, dim, index))
 
 
-def _plan_indexing(b: Builder, x: Value, indices: Sequence[Value | None]) -> tuple[Sizes, Selectors]:
+def _plan_indexing(
+    b: Builder, x: Value, indices: Sequence[Value | None]
+) -> tuple[Sizes, Selectors]:
     """NumPy's rule: the indices' dimensions stand in their place if adjacent, and else first."""
     given = {dim: index for dim, index in enumerate(indices) if index}
     if any(index.dtype not in (torch.int32, torch.int64) for index in given.values()):
@@ -128,7 +134,12 @@ def _index(b: Builder, out: Fake, x: Value, indices: Sequence[Value | None]) -> 
 
 @lowers(aten.index_put.default)
 def _index_put(
-    b: Builder, out: Fake, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False
+    b: Builder,
+    out: Fake,
+    x: Value,
+    indices: Sequence[Value | None],
+    new: Value,
+    accumulate: bool = False,
 ) -> Value:
     if accumulate:
         raise UnsupportedError("xopt does not accumulate by index")
@@ -138,7 +149,9 @@ def _index_put(
 
 
 @lowers(aten.index_fill)
-def _index_fill(b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
+def _index_fill(
+    b: Builder, out: Fake, x: Value, dim: int, index: Value, new: Value | Scalar
+) -> Value:
     x = b.reshape(x, x.sizes or [1])
     sizes, selectors = _plan_indexing(b, x, [*[None] * (dim % len(x.sizes)), index])
     return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
@@ -148,7 +161,9 @@ def _write_view(view: Any, b: Builder, out: Fake, x: Value, new: Value, *args: A
     part = view(b.make_fake(x), *args)
     new = b.operand(new, x.dtype, part.shape)
     position = b.spell_position(part.stride(), part.storage_offset())
-    return b.emit(x.dtype, x.sizes, f"xopt.scatter {new.name} into {x.name} at {position} : {new.type} into")
+    return b.emit(
+        x.dtype, x.sizes, f"xopt.scatter {new.name} into {x.name} at {position} : {new.type} into"
+    )
 
 
 lowers(aten.slice_scatter.default)(functools.partial(_write_view, aten.slice.Tensor))

@@ -71,7 +71,9 @@ def _promote_for_division(b: Builder, out: Fake, x: Operand, y: Operand) -> list
 
 def _compare(b: Builder, for_floats: str, for_integers: str, lhs: Value, rhs: Value) -> Value:
     is_float = lhs.dtype.is_floating_point
-    return b.compare(f"arith.cmpf {for_floats}" if is_float else f"arith.cmpi {for_integers}", lhs, rhs)
+    return b.compare(
+        f"arith.cmpf {for_floats}" if is_float else f"arith.cmpi {for_integers}", lhs, rhs
+    )
 
 
 def _has_wrong_sign(b: Builder, rest: Value, divisor: Value) -> Value:
@@ -150,14 +152,32 @@ def _math(name: str, b: Builder, out: Fake, x: Value) -> Value:
     return b.apply(f"math.{name}", b.cast(x, out.dtype)) if out.dtype.is_floating_point else x
 
 
-for _name in "ceil cos erf exp exp2 expm1 floor log log1p log2 rsqrt sin sqrt tanh trunc".split():
+for _name in [
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "log2",
+    "rsqrt",
+    "sin",
+    "sqrt",
+    "tanh",
+    "trunc",
+]:
     lowers(getattr(aten, _name).default)(functools.partial(_math, _name))
 lowers(aten.round.default)(functools.partial(_math, "roundeven"))
 
 
 def _comparison(predicates: tuple[str, str], b: Builder, out: Fake, x: Value, y: Operand) -> Value:
     other = b.make_fake(y) if isinstance(y, Value) else 0 if isinstance(y, torch.SymInt) else y
-    return _compare(b, *predicates, *_promote(b, out, torch.result_type(b.make_fake(x), other), x, y))
+    return _compare(
+        b, *predicates, *_promote(b, out, torch.result_type(b.make_fake(x), other), x, y)
+    )
 
 
 for _op, _predicates in {
@@ -173,7 +193,9 @@ for _op, _predicates in {
 
 def _bitwise(name: str, b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
     dtype = torch.int8 if out.dtype == torch.uint8 else out.dtype
-    return b.apply(f"arith.{name}i", *[b.cast(b.operand(v, out.dtype, out.shape), dtype) for v in (x, y)])
+    return b.apply(
+        f"arith.{name}i", *[b.cast(b.operand(v, out.dtype, out.shape), dtype) for v in (x, y)]
+    )
 
 
 for _name in ("and", "or", "xor"):

@@ -31,7 +31,13 @@ def _mm(b: Builder, out: torch.Tensor, lhs: Value, rhs: Value) -> Value:
 
 @lowers(aten.addmm.default, aten.baddbmm.default)
 def _addmm(
-    b: Builder, out: torch.Tensor, bias: Value, lhs: Value, rhs: Value, beta: Scalar = 1, alpha: Scalar = 1
+    b: Builder,
+    out: torch.Tensor,
+    bias: Value,
+    lhs: Value,
+    rhs: Value,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
 ) -> Value:
     def scale(x: Value, factor: Scalar) -> Value:
         return x if factor == 1 else b.apply("arith.mulf", x, b.constant(factor, x.dtype, x.sizes))
@@ -40,19 +46,27 @@ def _addmm(
     product = scale(_multiply(b, lhs, rhs, torch.float32), alpha)
     if beta == 0:
         return product
-    return b.apply("arith.addf", product, scale(b.operand(bias, torch.float32, product.sizes), beta))
+    return b.apply(
+        "arith.addf", product, scale(b.operand(bias, torch.float32, product.sizes), beta)
+    )
 
 
-def _attention(op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs: Any) -> list[Value]:
+def _attention(
+    op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs: Any
+) -> list[Value]:
     named = _torch.name_arguments(op, args) | kwargs
     query, key, value = args[:3]
     if len(query.sizes) != 4 or (get_static(query.sizes[2]) or math.inf) > _MAX_QUERIES:
-        raise UnsupportedError(f"the attention kernel takes a fixed count of up to {_MAX_QUERIES} queries")
+        raise UnsupportedError(
+            f"the attention kernel takes a fixed count of up to {_MAX_QUERIES} queries"
+        )
     # These add guards: a model's heads do not vary, and its keys and values vary together.
     batch, heads, queries, head_size = query.sizes
     heads, kv_heads, head_size, keys = int(heads), int(key.sizes[1]), int(head_size), key.sizes[2]
     if key.sizes != value.sizes or head_size > _MAX_HEAD_SIZE:
-        raise UnsupportedError(f"the attention kernel takes one head size, of up to {_MAX_HEAD_SIZE}")
+        raise UnsupportedError(
+            f"the attention kernel takes one head size, of up to {_MAX_HEAD_SIZE}"
+        )
     if named.get("dropout_p"):
         raise UnsupportedError("the attention kernel has no dropout")
 
@@ -65,7 +79,9 @@ def _attention(op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs
         if not is_same([queries], [keys]):
             raise UnsupportedError("libraries align this causal mask differently")
         bias = bias or b.constant(0, torch.float32, sizes)
-        is_later = b.compare("arith.cmpi sgt", b.iota(sizes, [0, 0, 0, 1]), b.iota(sizes, [0, 0, 1]))
+        is_later = b.compare(
+            "arith.cmpi sgt", b.iota(sizes, [0, 0, 0, 1]), b.iota(sizes, [0, 0, 1])
+        )
         bias = b.select(is_later, b.constant(-math.inf, bias.dtype, sizes), bias)
 
     key, value = (b.expand(x, [batch, kv_heads, keys, head_size]) for x in (key, value))

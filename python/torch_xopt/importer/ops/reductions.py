@@ -25,7 +25,9 @@ def _reduce(
     listed = [dims] if isinstance(dims, int) else dims or range(rank)
     reduced = [dim for dim in range(rank) if dim in listed or dim - rank in listed]
     order = [dim for dim in range(rank) if dim not in reduced] + reduced
-    sizes, strides = ([of[dim] for dim in order] for of in (x.sizes, get_row_major_strides(x.sizes)))
+    sizes, strides = (
+        [of[dim] for dim in order] for of in (x.sizes, get_row_major_strides(x.sizes))
+    )
     kept = sizes[: rank - len(reduced)]
 
     integer = torch.int64 if out.dtype == torch.int64 else torch.int32

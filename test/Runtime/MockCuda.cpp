@@ -1,0 +1,67 @@
+// A CUDA driver that prints what it is asked. MOCK_CUDA_FAIL makes it refuse
+// the module.
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+static int depth = 0;
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error == CUDA_ERROR_NO_BINARY_FOR_GPU ? "no kernel image" : "misuse";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+  std::snprintf(name, length, "Mock GPU %d", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext) {
+  ++depth;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *) {
+  std::printf("contexts left: %d\n", --depth);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoad(CUmodule *, const char *path) {
+  if (depth == 0 || !std::filesystem::exists(path))
+    return CUDA_ERROR_INVALID_VALUE;
+  return std::getenv("MOCK_CUDA_FAIL") ? CUDA_ERROR_NO_BINARY_FOR_GPU
+                                       : CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  *function = reinterpret_cast<CUfunction>(const_cast<char *>(name));
+  return CUDA_SUCCESS;
+}
+
+/// The test's kernels take two buffers of floats and a scalar.
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
+                        unsigned, unsigned threads, unsigned, unsigned,
+                        unsigned sharedBytes, CUstream stream,
+                        void **parameters, void **) {
+  std::printf("%s<<<%u, %u, %u, %s>>>(first element %g, scalar %ld)\n",
+              reinterpret_cast<char *>(function), blocks, threads, sharedBytes,
+              reinterpret_cast<char *>(stream),
+              **static_cast<float **>(parameters[0]),
+              *static_cast<int64_t *>(parameters[2]));
+  return depth == 0 ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+}
