@@ -3,6 +3,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
+#include "xopt/Dialect/Xopt/XoptOps.h"
 
 namespace mlir::xopt {
 

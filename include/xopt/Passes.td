@@ -3,7 +3,12 @@
 
 include "mlir/Pass/PassBase.td"
 
-def VerifyProgram : Pass<"xopt-verify-program", "::mlir::ModuleOp"> {
+// A program may be written in upstream's ops alone.
+class Xopt_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlir::xopt::XoptDialect"];
+}
+
+def VerifyProgram : Xopt_Pass<"xopt-verify-program"> {
   let summary = "Checks that the pipeline can compile a module";
   let description = [{
     Op verifiers see one op at a time, and upstream's know nothing of named
@@ -14,7 +19,7 @@ def VerifyProgram : Pass<"xopt-verify-program", "::mlir::ModuleOp"> {
   }];
 }
 
-def Simplify : Pass<"xopt-simplify", "::mlir::ModuleOp"> {
+def Simplify : Xopt_Pass<"xopt-simplify"> {
   let summary = "Composes views, and removes repeated and unused ops";
   let description = [{
     Upstream's `canonicalize` is no substitute: its tensor patterns drop named
@@ -29,7 +34,7 @@ def Simplify : Pass<"xopt-simplify", "::mlir::ModuleOp"> {
   }];
 }
 
-def Recognize : Pass<"xopt-recognize", "::mlir::ModuleOp"> {
+def Recognize : Xopt_Pass<"xopt-recognize"> {
   let summary = "Finds norms, rotary embeddings, gated activations and attention";
   let description = [{
     Matches by what is computed: operands may come in either order, and views
@@ -50,7 +55,7 @@ def Recognize : Pass<"xopt-recognize", "::mlir::ModuleOp"> {
   }];
 }
 
-def Decompose : Pass<"xopt-decompose", "::mlir::ModuleOp"> {
+def Decompose : Xopt_Pass<"xopt-decompose"> {
   let summary = "Splits the ops whose parts may belong in different kernels";
   let description = [{
     The sum of an `xopt.fused_add_rms_norm` belongs in the epilogue of the
@@ -67,7 +72,7 @@ def Decompose : Pass<"xopt-decompose", "::mlir::ModuleOp"> {
   }];
 }
 
-def Fuse : Pass<"xopt-fuse", "::mlir::ModuleOp"> {
+def Fuse : Xopt_Pass<"xopt-fuse"> {
   let summary = "Groups ops into kernels";
   let description = [{
     Visits ops last to first. An op joins the kernel that reads it, if a kernel
@@ -85,7 +90,7 @@ def Fuse : Pass<"xopt-fuse", "::mlir::ModuleOp"> {
   }];
 }
 
-def EliminateCopies : Pass<"xopt-eliminate-copies", "::mlir::ModuleOp"> {
+def EliminateCopies : Xopt_Pass<"xopt-eliminate-copies"> {
   let summary = "Decides which updates happen in place";
   let description = [{
     As values, every tied result and every updated argument stands for a copy.
@@ -102,7 +107,7 @@ def EliminateCopies : Pass<"xopt-eliminate-copies", "::mlir::ModuleOp"> {
   }];
 }
 
-def PlanMemory : Pass<"xopt-plan-memory", "::mlir::ModuleOp"> {
+def PlanMemory : Xopt_Pass<"xopt-plan-memory"> {
   let summary = "Turns the program into a launch plan";
   let description = [{
     Results, and tensors that calls see, are allocated one by one. All others
@@ -120,7 +125,7 @@ def PlanMemory : Pass<"xopt-plan-memory", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::xopt::plan::PlanDialect"];
 }
 
-def GenerateKernels : Pass<"xopt-generate-kernels", "::mlir::ModuleOp"> {
+def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
   let summary = "Generates a `gpu.func` for each fused function";
   let description = [{
     ```mlir
@@ -144,10 +149,10 @@ def GenerateKernels : Pass<"xopt-generate-kernels", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
     "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect", "::mlir::NVVM::NVVMDialect",
-    "::mlir::scf::SCFDialect"];
+    "::mlir::scf::SCFDialect", "::mlir::xopt::plan::PlanDialect"];
 }
 
-def LowerToNVVM : Pass<"xopt-lower-to-nvvm", "::mlir::ModuleOp"> {
+def LowerToNVVM : Xopt_Pass<"xopt-lower-to-nvvm"> {
   let summary = "Lowers the kernels to the `llvm` and `nvvm` dialects";
   let description = [{
     ```mlir

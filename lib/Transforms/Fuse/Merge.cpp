@@ -15,16 +15,14 @@ SetVector<Value> Cluster::getInputs() const {
   return inputs;
 }
 
-/// The memory that a cluster overwrites, or hopes to.
-static SmallVector<Value> getOverwritten(const Cluster &cluster) {
+/// The memory that a root overwrites, or hopes to.
+static SmallVector<Value> getOverwritten(Value root) {
   SmallVector<Value> overwritten;
-  for (Value root : cluster.kernel.roots) {
-    if (auto scatter = root.getDefiningOp<ScatterOp>())
-      overwritten.push_back(lookThroughViews(scatter.getDest()));
-    for (OpOperand &use : root.getUses())
-      if (BlockArgument argument = getUpdatedArgument(use))
-        overwritten.push_back(argument);
-  }
+  if (auto scatter = root.getDefiningOp<ScatterOp>())
+    overwritten.push_back(lookThroughViews(scatter.getDest()));
+  for (OpOperand &use : root.getUses())
+    if (BlockArgument argument = getUpdatedArgument(use))
+      overwritten.push_back(argument);
   return overwritten;
 }
 
@@ -39,7 +37,9 @@ static bool belongsLast(const Cluster &cluster) {
          });
 }
 
-static std::optional<Kernel> tryMerge(const Kernel &early, const Kernel &late) {
+static std::optional<Kernel> tryMerge(const Cluster &first,
+                                      const Cluster &second) {
+  const Kernel &early = first.kernel, &late = second.kernel;
   // Every root is held in registers until all are computed.
   constexpr size_t kMaxRoots = 4, kMaxScalarRoots = 32;
   Kernel merged = early;
@@ -59,6 +59,12 @@ static std::optional<Kernel> tryMerge(const Kernel &early, const Kernel &late) {
       hasProduct(early) != hasProduct(late) ||
       llvm::any_of(merged.ops, isReported) || !getSchedule(merged))
     return std::nullopt;
+  // Saving a launch is not worth a copy.
+  for (Value root : late.roots)
+    for (Value memory : getOverwritten(root))
+      if (first.getInputs().contains(memory) &&
+          !canOverwrite(merged, memory, root))
+        return std::nullopt;
   return merged;
 }
 
@@ -86,18 +92,16 @@ void xopt::mergeClusters(func::FuncOp program, Clustering &clustering) {
   auto next = clusters.begin();
   for (Operation &op : program.front()) {
     for (; next != clusters.end() && next->anchor == &op; ++next) {
-      // A cluster may join a reader of its roots, but not an overwriter of its
-      // inputs: it would read what the kernel is replacing.
-      pin({}, getOverwritten(*next));
       for (size_t i = movable.size(); i-- > 0;) {
-        std::optional<Kernel> merged =
-            tryMerge(movable[i]->kernel, next->kernel);
+        std::optional<Kernel> merged = tryMerge(*movable[i], *next);
         if (!merged)
           continue;
         next->kernel = *merged;
         clusters.erase(movable[i]);
         movable.erase(movable.begin() + i);
       }
+      for (Value root : next->kernel.roots)
+        pin({}, getOverwritten(root));
       pin(next->getInputs().getArrayRef(), {});
       if (movable.size() == kWindow)
         movable.erase(movable.begin());
