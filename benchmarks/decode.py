@@ -82,9 +82,7 @@ def main() -> None:
 
     bandwidth = measure_bandwidth()
     print(f"{describe_machine()}\nMeasured bandwidth: {bandwidth / 1e12:.2f} TB/s")
-    print(
-        f"{'model':12}{'runner':15}{'ms a step':>10}{'x floor':>9}  distance from the first runner's logits"
-    )
+    print(f"{'model':12}{'runner':15}{'ms a step':>10}{'x floor':>9}  logits vs first runner")
     for name in arguments.models:
         torch.manual_seed(0)
         model = build(name)

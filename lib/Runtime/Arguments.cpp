@@ -29,7 +29,7 @@ static bool operator==(DLDataType a, DLDataType b) {
 static std::string toString(DLDataType dtype) {
   for (const ElementType &type : getElementTypes())
     if (type.dlpack == dtype)
-      return std::string(type.name);
+      return type.name;
   return "another type, of " + std::to_string(dtype.bits) + " bits";
 }
 
@@ -54,7 +54,7 @@ static void checkKind(const Parameter &parameter, const Value &value,
     refuse(parameter, "a tensor on " + toString(device),
            toString(tensor.device));
   if (tensor.dtype != value.type->dlpack)
-    refuse(parameter, std::string(value.type->name), toString(tensor.dtype));
+    refuse(parameter, value.type->name, toString(tensor.dtype));
   if (tensor.ndim != std::ssize(value.sizes))
     refuse(parameter, "rank " + std::to_string(value.sizes.size()),
            std::to_string(tensor.ndim));

@@ -41,7 +41,6 @@ private:
   std::deque<Thread> threads;
   std::vector<size_t> warps;
   std::string fault;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are to repeat.
   std::minstd_rand random;
 };
 

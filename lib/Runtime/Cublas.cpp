@@ -60,9 +60,8 @@ struct BlasOperand {
       batches = narrow(shape.sizes[0]);
       batchStride = shape.strides[0];
     }
-    type = shape.type == "f32"   ? kReal32F
-           : shape.type == "f16" ? kReal16F
-                                 : kReal16BF;
+    std::string_view name = shape.type;
+    type = name == "f32" ? kReal32F : name == "f16" ? kReal16F : kReal16BF;
   }
 
   int rows, columns, leading, type, batches = 1;

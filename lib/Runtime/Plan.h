@@ -26,7 +26,7 @@ struct Expr {
 };
 
 struct ElementType {
-  std::string_view name;
+  const char *name;
   DLDataType dlpack;
 
   int64_t getBytes() const { return dlpack.bits / 8; }

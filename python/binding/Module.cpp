@@ -79,7 +79,7 @@ Object run(PyObject *arguments) {
 }
 } // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming): Python fixes the name.
+// NOLINTNEXTLINE(*-identifier*): Python fixes the name.
 PyMODINIT_FUNC PyInit__runtime() {
   static auto methods = std::to_array<PyMethodDef>({
       {"load", guarded<load>, METH_VARARGS, nullptr},

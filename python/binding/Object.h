@@ -3,7 +3,6 @@
 #ifndef XOPT_PYTHON_BINDING_OBJECT_H
 #define XOPT_PYTHON_BINDING_OBJECT_H
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <memory>

@@ -9,8 +9,7 @@ static Object toIntegers(std::span<const int64_t> values) {
 }
 
 static Object toShape(const Shape &shape) {
-  return own(Py_BuildValue("s#OO", shape.type.data(), std::ssize(shape.type),
-                           toIntegers(shape.sizes).get(),
+  return own(Py_BuildValue("sOO", shape.type, toIntegers(shape.sizes).get(),
                            toIntegers(shape.strides).get()));
 }
 

@@ -1,7 +1,7 @@
 """Every use of PyTorch's private APIs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import sympy
 import torch
@@ -63,7 +63,7 @@ def name_arguments(op: OpOverload, args: Sequence[Any]) -> dict[str, Any]:
 
 
 def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch._C._is_alias_of(a, b)
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
 def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
@@ -82,9 +82,9 @@ def to_python(expr: sympy.Basic) -> str:
 
 
 def functionalize(
-    module: fx.GraphModule, inputs: Sequence[Any], mode: str = "fake"
+    module: fx.GraphModule, inputs: Sequence[Any], mode: Literal["fake", "symbolic"] = "fake"
 ) -> fx.GraphModule:
-    """Retraces a graph as AOTAutograd would: pure ATen ops, then a `copy_` into each updated input."""
+    """Retraces a graph as AOTAutograd would: pure ops, then a `copy_` into each updated input."""
 
     def unwrap(tensor: FunctionalTensor) -> torch.Tensor:
         return tensor.from_functional()
@@ -120,6 +120,6 @@ def get_shape_guard(inputs: Sequence[Any], *, fixed_too: bool) -> Callable[[Sequ
     """A check of what tracing assumed about the symbolic sizes of `inputs`."""
     mode = detect_fake_mode(inputs)
     env = mode.shape_env if mode else None
-    traced = [x if isinstance(x, torch.Tensor | torch.SymInt) else None for x in inputs]
+    traced: list[Any] = [x if isinstance(x, torch.Tensor | torch.SymInt) else None for x in inputs]
     code = env.produce_guards_expression(traced, ignore_static=not fixed_too) if env else None
     return lambda args: not (env and code) or env.evaluate_guards_expression(code, args)

@@ -55,7 +55,11 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"kernels: {self.kernels}"]
-        sections = {"launches": self.launched, "copies": self.copies, "fallbacks": self.fallbacks}
+        sections: dict[str, Iterable[object]] = {
+            "launches": self.launched,
+            "copies": self.copies,
+            "fallbacks": self.fallbacks,
+        }
         for title, entries in sections.items():
             counts = collections.Counter(map(str, entries))
             lines.append(f"{title}: {counts.total()}")

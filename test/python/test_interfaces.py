@@ -26,7 +26,8 @@ def compiles(text):
 def test_the_backend_needs_no_import_and_the_emulator_speaks_once(tmp_path):
     script = (
         "import torch\n"
-        "for n in (2, 3): print(torch.compile(lambda x: x + 1, backend='xopt')(torch.ones(n)).sum())"
+        "f = torch.compile(lambda x: x + 1, backend='xopt')\n"
+        "print(f(torch.ones(2)).sum(), f(torch.ones(3)).sum())"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path

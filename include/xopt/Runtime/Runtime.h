@@ -11,7 +11,6 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
-#include <string_view>
 #include <vector>
 
 namespace xopt {
@@ -36,7 +35,7 @@ struct Argument {
 
 struct Shape {
   /// The element type, as MLIR spells it.
-  std::string_view type;
+  const char *type;
   std::vector<int64_t> sizes, strides;
 };
 

@@ -71,13 +71,14 @@ class CallBuilder:
         return replay(argument, self._b.symbols, self._find)
 
     def _tie(self) -> tuple[Callable[..., Any], dict[str, Thunk], list[int]]:
-        """For a functionalized op: how to run it in place, its updated arguments, and their operands."""
+        """For a functionalized op: how to run it in place, what it updates, and those operands."""
         node = self._node
         function: Any = node.target
         if function is _torch.auto_functionalized_v2:
             names = ["_all_bases"]
         elif function is _torch.auto_functionalized:
-            names = _torch.get_mutable_args(node.args[0])[0]
+            op: Any = node.args[0]
+            names = _torch.get_mutable_args(op)[0]
         else:
             return function, {}, []
         updated = [x for name in names for x in pytree.tree_leaves(node.kwargs[name]) if x]

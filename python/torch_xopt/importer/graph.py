@@ -82,7 +82,7 @@ class _Importer:
         nodes = list(module.graph.nodes)
         fakes = pytree.tree_leaves([node.meta.get("val") for node in nodes])
         gpus = (x.device for x in fakes if isinstance(x, torch.Tensor) and x.is_cuda)
-        fake_mode = _torch.detect_fake_mode(fakes) or _torch.FakeTensorMode()
+        fake_mode: Any = _torch.detect_fake_mode(fakes) or _torch.FakeTensorMode()
         self._b = Builder(next(gpus, torch.device("cpu")), fake_mode)
         for node in nodes:
             if _torch.is_mutating(node.target) and not _is_update(node):
@@ -145,7 +145,8 @@ class _Importer:
     def _lower(self, node: fx.Node) -> Any:
         if not has_lowering(node.target) and not _is_update(node):
             raise UnsupportedError("xopt has no kernel for it")
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._get_operand)
+        operands: Any = fx.node.map_arg((node.args, node.kwargs), self._get_operand)
+        args, kwargs = operands
         if _is_update(node):
             old, new = args[:2]
             target: Any = node.args[0]
@@ -231,7 +232,7 @@ class _Importer:
         values = [self._get(node) for node in returned]
         results: list[_Declaration] = []
         for node, value in zip(returned, values, strict=True):
-            fake = node.meta.get("val")
+            fake: Any = node.meta.get("val")
             keeps_strides = isinstance(value, Value) and (not whole or _torch.is_dense(fake))
             results.append((value.type, self._spell_strides(fake) if keeps_strides else []))
         for index, value in self._updates.items():

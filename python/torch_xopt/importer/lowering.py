@@ -95,7 +95,7 @@ class _Decomposer(_torch.TorchDispatchMode):
                 return op.decompose(*args, **kwargs)
         out = op(*args, **kwargs)
         if isinstance(out, torch.Tensor | list | tuple):
-            values = lower(self._builder, op, *self._get_values((args, kwargs)), out)
+            values = lower(self._builder, op, self._get_values(args), self._get_values(kwargs), out)
             self._values.update(
                 zip(pytree.tree_leaves(out), pytree.tree_leaves(values), strict=True)
             )

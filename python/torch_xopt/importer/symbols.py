@@ -88,7 +88,8 @@ class Symbols:
             return str(size)
 
         def is_natural(part: sympy.Expr) -> bool:
-            return bool(part.is_nonnegative or size.node.shape_env.bound_sympy(part).lower >= 0)
+            env: Any = size.node.shape_env
+            return bool(part.is_nonnegative or env.bound_sympy(part).lower >= 0)
 
         def spell(part: sympy.Expr) -> str:
             if part.is_Integer:

@@ -26,7 +26,7 @@ for _op in (
 ):
     decomposes(_op)(_torch.decomposition_table[_op])
 
-Dims = Sequence[int] | None
+Dims = list[int] | None
 
 
 @decomposes(aten.reciprocal)
