@@ -21,8 +21,9 @@ xopt_add_library(XoptDialect
   Dialect/Xopt/StepOps.cpp
   Dialect/Xopt/Verification.cpp
   Dialect/Xopt/Views.cpp
+  Dialect/Xopt/Windows.cpp
   Dialect/Xopt/XoptDialect.cpp
-  LINK XoptSupport MLIRArithDialect MLIRFunctionInterfaces)
+  LINK XoptSupport MLIRArithDialect MLIRFunctionInterfaces MLIRTensorDialect)
 
 xopt_add_library(XoptAnalysis
   Analysis/Layout.cpp
@@ -30,11 +31,12 @@ xopt_add_library(XoptAnalysis
   Analysis/Program.cpp
   Analysis/Reads.cpp
   Analysis/Schedule.cpp
-  LINK XoptDialect MLIRFuncDialect MLIRMathDialect MLIRTensorDialect)
+  LINK XoptDialect MLIRFuncDialect MLIRMathDialect)
 
 xopt_add_library(XoptTransforms
+  Transforms/Copies/Copies.cpp
+  Transforms/Copies/EliminateCopies.cpp
   Transforms/Decompose.cpp
-  Transforms/EliminateCopies.cpp
   Transforms/Fuse/Boundaries.cpp
   Transforms/Fuse/Fuse.cpp
   Transforms/Fuse/Grow.cpp
@@ -46,6 +48,7 @@ xopt_add_library(XoptTransforms
   Transforms/Recognize/Recognize.cpp
   Transforms/Recognize/Rotary.cpp
   Transforms/Simplify.cpp
+  Transforms/Updates.cpp
   Transforms/VerifyProgram.cpp
   LINK XoptAnalysis MLIRPass MLIRTransforms)
 

@@ -20,8 +20,11 @@ def VerifyProgram : Xopt_Pass<"xopt-verify-program"> {
 }
 
 def Simplify : Xopt_Pass<"xopt-simplify"> {
-  let summary = "Composes views, and removes repeated and unused ops";
+  let summary = "Composes views and updates, and removes repeated and unused ops";
   let description = [{
+    It also removes the scatters with which functionalization writes an updated
+    view back, where a call has already written there or nobody needs the whole.
+
     Upstream's `canonicalize` is no substitute: its tensor patterns drop named
     sizes, and some of its `arith` patterns move a rounding.
 
@@ -92,11 +95,20 @@ def Fuse : Xopt_Pass<"xopt-fuse"> {
 
 def EliminateCopies : Xopt_Pass<"xopt-eliminate-copies"> {
   let summary = "Decides which updates happen in place";
+  let options = [
+    Option<"keepCopies", "keep-copies", "bool", "false",
+           "Update nothing in place, as a reference to test against">,
+  ];
   let description = [{
     As values, every tied result and every updated argument stands for a copy.
-    This pass keeps only those that are needed, as fusions that hold an
-    `xopt.copy` with the reason. Afterwards a tied result always takes its
-    operand's memory, and an updating result always lies in its argument.
+    An update happens in place unless an op still reads elements that it
+    overwrites. Such a reader is moved before the update if it can be; calls
+    keep their order. Otherwise a copy stays, as a fusion that holds an
+    `xopt.copy` with the reason. For a kernel it covers only the box of
+    elements that are both overwritten and read.
+
+    Afterwards a tied result always takes its operand's memory, and an updating
+    result always lies in its argument.
 
     ```mlir
     func.func @f(%n: tensor<i64>) -> (tensor<i64> {xopt.updates = 0}) {

@@ -12,6 +12,29 @@ Layout Layout::get(Type type, ArrayRef<AffineExpr> strides, bool aligned) {
   return layout;
 }
 
+DictionaryAttr Layout::toAttr(MLIRContext *context) const {
+  NamedAttrList attrs;
+  if (!isRowMajor())
+    attrs.set(kStridesAttr, ExprsAttr::get(context, strides));
+  if (!aligned)
+    attrs.set(kUnalignedAttr, UnitAttr::get(context));
+  return attrs.getDictionary(context);
+}
+
+std::optional<Layout> Layout::reinterpret(int64_t from, int64_t to) const {
+  Layout scaled = *this;
+  if (from == to)
+    return scaled;
+  bool isWhole = strides.back() == 1;
+  auto scale = [&](AffineExpr &count) {
+    isWhole &= normalize(count * from % to) == 0;
+    count = normalize((count * from).floorDiv(to));
+  };
+  scale(scaled.sizes.back());
+  llvm::for_each(MutableArrayRef(scaled.strides).drop_back(), scale);
+  return isWhole ? std::optional(scaled) : std::nullopt;
+}
+
 AffineExpr Layout::getOffset(IndexSpace &space, AffineExpr position) const {
   if (isRowMajor())
     return position;
@@ -27,43 +50,97 @@ SmallVector<unsigned> Layout::getMemoryOrder() const {
   return order;
 }
 
-static Layout getLayout(Type type, Attribute strides, bool aligned = true) {
+static Layout getLayout(Type type, Attribute strides, bool aligned) {
   auto list = cast_if_present<ExprsAttr>(strides);
   return Layout::get(type, list ? list.getValues() : ArrayRef<AffineExpr>(),
                      aligned);
 }
 
-Layout xopt::getLayout(Value tensor) {
-  Type type = tensor.getType();
+static Layout getLayout(Type type, DictionaryAttr attrs) {
+  return attrs ? getLayout(type, attrs.get(kStridesAttr), !attrs.get(kUnalignedAttr))
+               : Layout::get(type);
+}
+
+/// The tensor whose layout `tensor` takes over, or null.
+static Value getLayoutSource(Value tensor) {
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
-    Operation *parent = argument.getOwner()->getParentOp();
-    unsigned index = argument.getArgNumber();
-    if (isa<FusionOp>(parent))
-      return getLayout(parent->getOperand(index));
-    auto function = cast<func::FuncOp>(parent);
-    return ::getLayout(type, function.getArgAttr(index, kStridesAttr),
-                       !function.getArgAttr(index, kUnalignedAttr));
+    auto fusion = dyn_cast<FusionOp>(argument.getOwner()->getParentOp());
+    return fusion ? fusion.getOperand(argument.getArgNumber()) : nullptr;
   }
+  Operation *op = tensor.getDefiningOp();
+  OpOperand *tied = getTiedOperand(tensor);
+  if (auto fusion = dyn_cast<FusionOp>(op)) {
+    Value root = fusion.getBody()->getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber());
+    Operation *producer = root.getDefiningOp();
+    if (tied ? isa_and_present<ScatterOp>(producer) : isa_and_present<CopyOp>(producer))
+      return root;
+  }
+  return tied && isOverwritten(*tied) && !op->hasAttr(kLayoutsAttr) ? tied->get() : nullptr;
+}
+
+Layout xopt::getLayout(Value tensor) {
+  while (Value source = getLayoutSource(tensor))
+    tensor = source;
+  Type type = tensor.getType();
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return ::getLayout(type, cast<func::FuncOp>(argument.getOwner()->getParentOp())
+                                 .getArgAttrDict(argument.getArgNumber()));
 
   Operation *op = tensor.getDefiningOp();
   unsigned index = cast<OpResult>(tensor).getResultNumber();
-  if (OpOperand *tied = getTiedOperand(tensor);
-      tied && isa<ScatterOp, CallOp, FusionOp>(op))
-    return getLayout(tied->get());
+  if (auto layouts = op->getAttrOfType<ArrayAttr>(kLayoutsAttr); layouts && getTiedOperand(tensor))
+    return ::getLayout(type, cast<DictionaryAttr>(layouts[index]));
   if (auto call = dyn_cast<CallOp>(op); call && call.getResultStrides())
-    return ::getLayout(type, call.getResultStridesAttr()[index]);
-  if (auto fusion = dyn_cast<FusionOp>(op))
-    op = fusion.getBody()->getTerminator()->getOperand(index).getDefiningOp();
-  else if (auto view = dyn_cast<ViewOp>(op))
+    return ::getLayout(type, call.getResultStridesAttr()[index], true);
+  if (auto view = dyn_cast<ViewOp>(op))
     return Layout::get(type, {}, getLayout(view.getSource()).aligned);
-  auto copy = dyn_cast_if_present<CopyOp>(op);
-  return ::getLayout(type, copy ? copy.getStridesAttr() : nullptr);
+  if (auto reinterpret = dyn_cast<ReinterpretOp>(op))
+    if (std::optional<Layout> layout = getReinterpretedLayout(reinterpret))
+      return Layout::get(type, layout->strides, layout->aligned);
+  auto copy = dyn_cast<CopyOp>(op);
+  return ::getLayout(type, copy ? copy.getStridesAttr() : nullptr, true);
+}
+
+std::optional<Layout> xopt::getReinterpretedLayout(ReinterpretOp op) {
+  return getLayout(op.getSource())
+      .reinterpret(getElementBytes(op.getSource().getType()), getElementBytes(op.getType()));
+}
+
+/// For each tied result, its operand's layout.
+static SmallVector<Attribute> describeLayouts(Operation *op) {
+  SmallVector<Attribute> layouts;
+  for (Value result : op->getResults()) {
+    OpOperand *tied = getTiedOperand(result);
+    layouts.push_back(tied ? getLayout(tied->get()).toAttr(op->getContext())
+                           : DictionaryAttr::get(op->getContext()));
+  }
+  return layouts;
+}
+
+void xopt::recordLayouts(Operation *op) {
+  op->setAttr(kLayoutsAttr, ArrayAttr::get(op->getContext(), describeLayouts(op)));
+}
+
+LogicalResult xopt::verifyRecordedLayouts(Operation *op) {
+  Attribute recorded = op->getAttr(kLayoutsAttr);
+  if (!recorded)
+    return success();
+  // A copy may since have aligned what was not.
+  auto follows = [](Attribute claimed, Attribute actual) {
+    auto claims = dyn_cast<DictionaryAttr>(claimed);
+    auto facts = cast<DictionaryAttr>(actual);
+    return claims && claims.get(kStridesAttr) == facts.get(kStridesAttr) &&
+           (claims.contains(kUnalignedAttr) || !facts.contains(kUnalignedAttr));
+  };
+  auto list = dyn_cast<ArrayAttr>(recorded);
+  if (!list || !isa<ScatterOp, CallOp>(op) || !llvm::equal(list, describeLayouts(op), follows))
+    return op->emitOpError() << "has '" << kLayoutsAttr << "' that its operands do not give";
+  return success();
 }
 
 Layout xopt::getResultLayout(func::FuncOp function, unsigned index) {
   return ::getLayout(function.getResultTypes()[index],
-                     function.getResultAttr(index, kStridesAttr),
-                     !function.getResultAttr(index, kUnalignedAttr));
+                     function.getResultAttrDict(index));
 }
 
 std::optional<Layout> xopt::getRequiredLayout(OpOperand &use) {
@@ -72,7 +149,7 @@ std::optional<Layout> xopt::getRequiredLayout(OpOperand &use) {
     return std::nullopt;
   if (auto call = dyn_cast<CallOp>(use.getOwner())) {
     ArrayAttr list = call.getOperandStridesAttr();
-    return ::getLayout(type, list ? list[use.getOperandNumber()] : nullptr);
+    return ::getLayout(type, list ? list[use.getOperandNumber()] : nullptr, true);
   }
   if (auto ret = dyn_cast<func::ReturnOp>(use.getOwner());
       ret && !getUpdatedArgument(use))
@@ -91,10 +168,12 @@ BlockArgument xopt::getUpdatedArgument(OpOperand &use) {
                : nullptr;
 }
 
-bool xopt::isUpdated(BlockArgument argument) {
-  return llvm::any_of(
-      argument.getOwner()->getTerminator()->getOpOperands(),
-      [&](OpOperand &use) { return getUpdatedArgument(use) == argument; });
+DenseSet<Value> xopt::getUpdatedArguments(func::FuncOp function) {
+  DenseSet<Value> updated;
+  for (OpOperand &use : function.front().getTerminator()->getOpOperands())
+    if (BlockArgument argument = getUpdatedArgument(use))
+      updated.insert(argument);
+  return updated;
 }
 
 std::optional<StridedView> xopt::getStridedView(Value tensor) {

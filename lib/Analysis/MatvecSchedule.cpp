@@ -48,7 +48,7 @@ SmallVector<Element> xopt::getOutputs(IndexSpace &space,
   Exprs columns{item};
   if (int64_t distance = section.pairDistance) {
     AffineExpr first =
-        item.floorDiv(distance) * (2 * distance) + item % distance;
+        getPairStart(item, distance);
     columns = {first, first + distance};
   }
 

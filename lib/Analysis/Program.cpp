@@ -43,7 +43,7 @@ static LogicalResult verifyOp(Operation *op) {
   if (!isa_and_present<XoptDialect>(op->getDialect()) && !isElementwise(op) &&
       !isa<tensor::ConcatOp>(op))
     return op->emitOpError("is not supported in an xopt program");
-  if (isa<CallOp, FusionOp>(op) && !isa<func::FuncOp>(op->getParentOp()))
+  if (isa<CallOp, FusionOp, ReinterpretOp>(op) && !isa<func::FuncOp>(op->getParentOp()))
     return op->emitOpError("cannot be part of a fusion");
   for (Type type : llvm::concat<Type>(llvm::to_vector(op->getOperandTypes()),
                                       llvm::to_vector(op->getResultTypes())))
@@ -60,7 +60,7 @@ static LogicalResult verifyOp(Operation *op) {
         return op->emitOpError()
                << "expected the sizes of " << op->getResult(0).getType()
                << ", found " << operand.getType();
-  return success();
+  return verifyRecordedLayouts(op);
 }
 
 LogicalResult xopt::verifyTensorFunction(func::FuncOp function) {
@@ -95,6 +95,10 @@ SetVector<AffineExpr> xopt::getSymbols(Operation *op) {
   walker.addWalk([&](ExprAttr attr) { add(attr.getValue()); });
   walker.addWalk([&](ExprsAttr attr) { add(attr.getValues()); });
   walker.addWalk([&](SizesAttr attr) { add(attr.getValues()); });
+  walker.addWalk([&](WindowAttr attr) {
+    add(attr.getExtents());
+    add(attr.getPosition());
+  });
   op->walk([&](Operation *nested) {
     walker.walk(nested->getAttrDictionary());
     for (Type type : nested->getResultTypes())
@@ -157,9 +161,10 @@ static bool isReadable(OpOperand &use) {
   Value value = use.get();
   if (isa<MatmulOp>(use.getOwner()))
     return isBlasCompatible(value);
-  if (auto view = value.getDefiningOp<ViewOp>();
-      view && (!isAlias(value) || view.getSource().getDefiningOp<ViewOp>()))
+  if (value.getDefiningOp<ViewOp>() && (!isAlias(value) || isa<ViewOp>(use.getOwner())))
     return false;
+  if (auto reinterpret = dyn_cast<ReinterpretOp>(use.getOwner()))
+    return getReinterpretedLayout(reinterpret).has_value();
   std::optional<Layout> required = getRequiredLayout(use);
   return !required || required->strides == getLayout(value).strides;
 }
@@ -169,7 +174,7 @@ FailureOr<func::FuncOp> xopt::getFusedProgram(ModuleOp module) {
   if (failed(program))
     return failure();
   for (Operation &op : program->front()) {
-    if (!isa<FusionOp, CallOp, MatmulOp, ViewOp, EmptyOp, func::ReturnOp>(op))
+    if (!isa<FusionOp, CallOp, MatmulOp, ViewOp, ReinterpretOp, EmptyOp, func::ReturnOp>(op))
       return op.emitOpError("is outside any fusion; run xopt-fuse first");
     for (OpOperand &use : op.getOpOperands())
       if (!isReadable(use))

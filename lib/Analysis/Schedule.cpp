@@ -49,16 +49,38 @@ LogicalResult xopt::traceRowOps(const Kernel &kernel, IndexSpace &space,
   return success();
 }
 
+/// The distance of a rotary embedding that is computed in step with the roots.
+static int64_t findPairDistance(const Kernel &kernel, AffineExpr count) {
+  SmallVector<RotaryEmbeddingOp> rotaries = getOps<RotaryEmbeddingOp>(kernel);
+  if (rotaries.empty())
+    return 0;
+  IndexSpace space(count.getContext());
+  Trace trace(kernel, space);
+  AffineExpr position = space.addDim(count);
+  for (Value root : kernel.roots)
+    trace.visitRoot(root, position);
+  for (RotaryEmbeddingOp rotary : rotaries)
+    if (getNumElements(rotary) == count && trace.positions.lookup(rotary).contains(position))
+      return getPairDistance(rotary);
+  return 0;
+}
+
 static std::optional<Schedule> traceMap(const Kernel &kernel, IndexSpace &space,
                                         Trace &trace) {
   AffineExpr count = getNumElements(getDomain(kernel.roots.front()));
-  AffineExpr position = space.simplify(space.addDim(count));
-  for (Value root : kernel.roots) {
+  for (Value root : kernel.roots)
     if (getNumElements(getDomain(root)) != count)
       return std::nullopt;
-    trace.visitRoot(root, position);
+  int64_t distance = findPairDistance(kernel, count);
+  Exprs positions{space.addDim(distance ? count.floorDiv(2) : count)};
+  if (distance) {
+    AffineExpr first = getPairStart(positions[0], distance);
+    positions = {first, first + distance};
   }
-  return MapSchedule{count};
+  for (Value root : kernel.roots)
+    for (AffineExpr position : positions)
+      trace.visitRoot(root, space.simplify(position));
+  return MapSchedule{count, distance};
 }
 
 static std::optional<Schedule> traceRows(const Kernel &kernel,
@@ -108,7 +130,7 @@ std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
       getOps<tensor::ConcatOp>(kernel).size() > kMaxConcats)
     return std::nullopt;
   if (llvm::any_of(kernel.ops,
-                   llvm::IsaPred<UnifiedAttentionOp, FusedAddRmsNormOp>))
+                   llvm::IsaPred<UnifiedAttentionOp, FusedAddRmsNormOp, ReinterpretOp>))
     return std::nullopt;
   for (ScatterOp scatter : getOps<ScatterOp>(kernel))
     if (!canRunScatter(kernel, scatter))

@@ -8,16 +8,6 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-static DictionaryAttr describeLayout(Builder &builder, Value tensor) {
-  Layout layout = getLayout(tensor);
-  NamedAttrList attrs;
-  if (!layout.isRowMajor())
-    attrs.set(kStridesAttr, builder.getAttr<ExprsAttr>(layout.strides));
-  if (!layout.aligned)
-    attrs.set(kUnalignedAttr, builder.getUnitAttr());
-  return attrs.getDictionary(builder.getContext());
-}
-
 /// The family and the notable ops, for people who read a profile.
 static std::string getName(const Kernel &kernel, const Schedule &schedule) {
   constexpr std::array<StringLiteral, std::variant_size_v<Schedule>> kFamilies{
@@ -39,9 +29,9 @@ FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
                                                    fusion.getResultTypes()));
   function->setPrivate();
   for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
-    function->setArgAttrs(index, describeLayout(builder, input));
+    function->setArgAttrs(index, getLayout(input).toAttr(builder.getContext()));
   for (auto [index, output] : llvm::enumerate(fusion.getResults()))
-    function->setResultAttrs(index, describeLayout(builder, output));
+    function->setResultAttrs(index, getLayout(output).toAttr(builder.getContext()));
   IRMapping mapping;
   fusion.getRegion().cloneInto(&function->getBody(), mapping);
   Operation *yield = function->front().getTerminator();
@@ -49,6 +39,7 @@ FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
   func::ReturnOp::create(builder, yield->getLoc(), yield->getOperands());
   yield->erase();
   function->walk([](CopyOp copy) { copy.removeReasonAttr(); });
+  function->walk([](ScatterOp scatter) { scatter->removeAttr(kLayoutsAttr); });
 
   std::string text;
   llvm::raw_string_ostream stream(text);

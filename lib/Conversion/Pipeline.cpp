@@ -3,11 +3,32 @@
 
 using namespace mlir;
 
-void xopt::buildPipeline(OpPassManager &passes) {
+void xopt::buildPipeline(OpPassManager &passes, const EliminateCopiesOptions &copies,
+                         const GenerateKernelsOptions &kernels) {
   passes.addPass(createRecognize());
   passes.addPass(createDecompose());
   passes.addPass(createFuse());
-  passes.addPass(createEliminateCopies());
+  passes.addPass(createEliminateCopies(copies));
   passes.addPass(createPlanMemory());
-  passes.addPass(createGenerateKernels());
+  passes.addPass(createGenerateKernels(kernels));
+}
+
+namespace {
+/// Passes.td describes each.
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  xopt::GenerateKernelsOptions defaults;
+  Option<bool> keepCopies{*this, "keep-copies"};
+  Option<int64_t> multiprocessors{*this, "multiprocessors", llvm::cl::init(defaults.multiprocessors)};
+  Option<int64_t> matvecThreads{*this, "matvec-threads", llvm::cl::init(defaults.matvecThreads)};
+  Option<int64_t> matvecLoads{*this, "matvec-loads", llvm::cl::init(defaults.matvecLoads)};
+};
+} // namespace
+
+void xopt::registerPipeline() {
+  PassPipelineRegistration<PipelineOptions>(
+      "xopt-pipeline", "Compiles a program to a plan and gpu dialect kernels",
+      [](OpPassManager &passes, const PipelineOptions &options) {
+        buildPipeline(passes, {options.keepCopies},
+                      {options.multiprocessors, options.matvecThreads, options.matvecLoads});
+      });
 }

@@ -102,11 +102,12 @@ public:
     entry.setFunctionType(
         b.getFunctionType(entry.front().getArgumentTypes(),
                           entry.front().back().getOperandTypes()));
+    DenseSet<Value> updated = getUpdatedArguments(program);
     SmallVector<DictionaryAttr> argumentAttrs;
     for (BlockArgument argument : program.getArguments()) {
       NamedAttrList attrs(program.getArgAttrDict(argument.getArgNumber()));
       attrs.erase(kStridesAttr);
-      if (isUpdated(argument))
+      if (updated.contains(argument))
         attrs.set(plan::kWrittenAttr, b.getUnitAttr());
       argumentAttrs.push_back(attrs.getDictionary(b.getContext()));
     }
@@ -123,8 +124,8 @@ private:
       for (Value result : op.getResults()) {
         if (OpOperand *tied = getTiedOperand(result))
           owners[result] = getOwner(tied->get());
-        else if (auto view = dyn_cast<ViewOp>(op))
-          owners[result] = getOwner(view.getSource());
+        else
+          owners[result] = getOwner(getMemory(result));
         storages[getOwner(result)].lastUser = &op;
       }
       for (Value operand : op.getOperands()) {

@@ -28,6 +28,8 @@ public:
 
   Polynomial simplify(AffineExpr expr) { return recombine(expand(expr)); }
 
+  std::optional<Bounds> getRange(const Polynomial &value);
+
   bool isNonNegative(const Polynomial &value) {
     std::optional<Bounds> range = getRange(value);
     return range && llvm::all_of(range->low.getTerms(), [](const auto &term) {
@@ -42,7 +44,6 @@ private:
                              const Polynomial &divisor);
   Polynomial recombine(Polynomial value);
   std::optional<Polynomial> recombineOnce(const Polynomial &value);
-  std::optional<Bounds> getRange(const Polynomial &value);
   std::optional<Bounds> getAtomRange(AffineExpr atom);
 
   bool isBelow(const Polynomial &value, const Polynomial &limit) {
@@ -289,6 +290,19 @@ bool IndexSpace::isNonNegative(AffineExpr expr) {
   return simplifier.isNonNegative(simplifier.simplify(expr));
 }
 
+std::optional<std::pair<AffineExpr, AffineExpr>> IndexSpace::getLinearBounds(AffineExpr expr) {
+  Simplifier simplifier(context, extents);
+  Polynomial value = simplifier.simplify(expr);
+  for (const auto &term : value.getTerms())
+    for (AffineExpr atom : term.first)
+      if (isa<AffineBinaryOpExpr>(atom) && !atom.isSymbolicOrConstant())
+        return std::nullopt;
+  std::optional<Bounds> range = simplifier.getRange(value);
+  if (!range)
+    return std::nullopt;
+  return std::pair(range->low.toExpr(context), range->high.toExpr(context));
+}
+
 AffineExpr xopt::normalize(AffineExpr expr) {
   if (!isa<AffineBinaryOpExpr>(expr))
     return expr;
@@ -302,8 +316,8 @@ std::optional<int64_t> xopt::asConstant(AffineExpr expr) {
 }
 
 AffineExpr xopt::product(MLIRContext *context, ArrayRef<AffineExpr> sizes) {
-  AffineExpr result = getAffineConstantExpr(1, context);
-  for (AffineExpr size : sizes)
+  AffineExpr result = sizes.empty() ? getAffineConstantExpr(1, context) : sizes.front();
+  for (AffineExpr size : sizes.drop_front(!sizes.empty()))
     result = result * size;
   return normalize(result);
 }

@@ -14,7 +14,6 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/ScopedPrinter.h"
-#include "llvm/Transforms/Utils/Cloning.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -86,18 +85,12 @@ static Error writeBundle(llvm::Module &kernels, const std::string &plan,
   const std::string &folder = options.output;
   if (folder == "-")
     return llvm::createStringError("a bundle is a folder; name it with -o");
-  std::string ptx;
-  if (Error error = compileForGpu(*llvm::CloneModule(kernels), options.arch)
-                        .moveInto(ptx))
-    return error;
+  
   if (std::error_code error = llvm::sys::fs::create_directories(folder))
     return llvm::createFileError(folder, error);
-  if (Error error = write(folder + "/kernels.ptx", ptx))
-    return error;
-  if (Error error =
-          options.emulate
-              ? write(folder + "/kernels.so", linkForEmulator(kernels))
-              : write(folder + "/kernels.cubin", assemble(ptx, options)))
+  if (Error error = options.emulate
+          ? write(folder + "/kernels.so", linkForEmulator(kernels))
+          : write(folder + "/kernels.cubin", assemble(compileForGpu(kernels, options.arch), options)))
     return error;
   return write(folder + "/plan.json", plan);
 }

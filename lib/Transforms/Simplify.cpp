@@ -49,9 +49,11 @@ void simplify(func::FuncOp program) {
 
 void simplify(func::FuncOp program, RewritePatternSet patterns) {
   MLIRContext *context = program.getContext();
+  for (Operation &op : program.front())
+    op.removeAttr(kLayoutsAttr);
   patterns.add<ReplaceEmptyResult>(context);
   ViewOp::getCanonicalizationPatterns(patterns, context);
-  ScatterOp::getCanonicalizationPatterns(patterns, context);
+  populateUpdatePatterns(patterns);
   MatmulOp::getCanonicalizationPatterns(patterns, context);
   // Stopping short of a fixed point leaves a program that is still right.
   (void)applyPatternsGreedily(

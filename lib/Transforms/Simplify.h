@@ -12,6 +12,8 @@ void simplify(func::FuncOp program);
 /// The same, with further patterns.
 void simplify(func::FuncOp program, RewritePatternSet patterns);
 
+void populateUpdatePatterns(RewritePatternSet &patterns);
+
 } // namespace mlir::xopt
 
 #endif // XOPT_LIB_TRANSFORMS_SIMPLIFY_H

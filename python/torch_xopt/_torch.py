@@ -1,6 +1,8 @@
 """Every use of PyTorch's private APIs."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import sympy
@@ -12,24 +14,29 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized,
-    auto_functionalized_dense,
     auto_functionalized_v2,
-    auto_functionalized_v2_dense,
     get_mutable_args,
+    read_view_information_from_args,
+)
+from torch._higher_order_ops.triton_kernel_wrap import (
+    triton_kernel_wrapper_functional,
+    triton_kernel_wrapper_mutation,
 )
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
+from torch._prims_common import clone_preserve_strides
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._sympy.functions import FloorDiv, Mod, PowByNatural, PythonMod
+from torch.utils._sympy.functions import FloorDiv, Max, Mod, PowByNatural, PythonMod
 from torch.utils._sympy.printers import PythonPrinter
 
 __all__ = [
     "FakeTensorMode",
     "FloorDiv",
+    "Max",
     "Mod",
     "OpOverload",
     "OpOverloadPacket",
@@ -38,16 +45,22 @@ __all__ = [
     "TorchDispatchMode",
     "aot_autograd",
     "auto_functionalized",
-    "auto_functionalized_dense",
     "auto_functionalized_v2",
-    "auto_functionalized_v2_dense",
+    "clone_preserve_strides",
     "decomposition_table",
     "detect_fake_mode",
     "enable_python_dispatcher",
-    "get_mutable_args",
     "is_dense",
     "pytree",
+    "triton_kernel_wrapper_functional",
+    "triton_kernel_wrapper_mutation",
 ]
+
+
+@dataclasses.dataclass(frozen=True)
+class BaseAndView:
+    index: int
+    view: torch.Tensor
 
 
 def is_mutating(op: object) -> bool:
@@ -58,8 +71,65 @@ def is_composite(op: OpOverload) -> bool:
     return op.namespace == "aten" and op._can_decompose()
 
 
-def name_arguments(op: OpOverload, args: Sequence[Any]) -> dict[str, Any]:
-    return {spec.name: arg for spec, arg in zip(op._schema.arguments, args, strict=False)}
+def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument by name, in the schema's order."""
+    return {
+        spec.name: args[i] if i < len(args) else kwargs.get(spec.name, spec.default_value)
+        for i, spec in enumerate(op._schema.arguments)
+    }
+
+
+def unbind(op: OpOverload, named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    specs = op._schema.arguments
+    args = [named[spec.name] for spec in specs if not spec.kwarg_only]
+    return args, {spec.name: named[spec.name] for spec in specs if spec.kwarg_only}
+
+
+def get_signature(op: OpOverload) -> str:
+    """The schema without defaults or alias sets, as in `ns::f(Tensor! x, int n) -> ()`."""
+    schema = op._schema
+    arguments = [f"{x.type}{'!' * x.is_write} {x.name}" for x in schema.arguments]
+    return f"{schema.name}({', '.join(arguments)}) -> ({', '.join(str(x.type) for x in schema.returns)})"
+
+
+def get_updated_names(op: OpOverload) -> list[str]:
+    return get_mutable_args(op)[0]
+
+
+def get_overload(op: Any) -> OpOverload:
+    """The op that `torch.library.custom_op` or `torch.ops` gave."""
+    found = getattr(op, "_opoverload", None) or getattr(op, "default", op)
+    if not isinstance(found, OpOverload):
+        raise TypeError(f"expected a custom op, found {op!r}")
+    return found
+
+
+def find_in_place_form(op: OpOverload) -> OpOverload | None:
+    packet = getattr(torch.ops.aten, f"{op.overloadpacket.__name__}_", None)
+    other = getattr(packet, op._overloadname, None) if op.namespace == "aten" else None
+    if not isinstance(other, OpOverload) or torch.Tag.inplace_view in other.tags:
+        return None
+    types = ([x.type for x in each._schema.arguments] for each in (op, other))
+    return other if operator.eq(*types) else None
+
+
+def read_views(op: OpOverload, kwargs: dict[str, Any], bases: list[torch.Tensor]) -> dict[str, Any]:
+    """Takes `auto_functionalized_v2`'s records of views out of `kwargs`.
+
+    Gives each updated tensor as the index of its base, and a fake view.
+    """
+
+    def regenerate(info: Any) -> BaseAndView:
+        base = bases[info.base_index]
+        if not hasattr(info, "start"):
+            return BaseAndView(info.base_index, info.regenerate_view(bases))
+        # A slice counts from the start of the storage, although PyTorch replays it from the base's.
+        sizes = [info.end - info.start if i == info.dim else n for i, n in enumerate(base.shape)]
+        view = base.as_strided(sizes, base.stride(), info.start * base.stride(info.dim))
+        return BaseAndView(info.base_index, view)
+
+    infos = read_view_information_from_args(*get_mutable_args(op), kwargs, bases)
+    return dict(pytree.tree_map(lambda info: info and regenerate(info), infos))
 
 
 def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -72,9 +142,33 @@ def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     return runner
 
 
+def get_base_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    base = tensor._base
+    return (tensor.untyped_storage().nbytes(), base is not None and (base.shape, base.stride(), base.storage_offset()))
+
+
+def find_merged_inputs(graph: fx.Graph) -> list[int]:
+    """For each input that AOTAutograd made from several of Dynamo's: the index of one of those."""
+    descriptors = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
+    return [x.base_of.idx for x in descriptors if hasattr(getattr(x, "base_of", None), "idx")]  # type: ignore[union-attr]
+
+
+def is_pointwise(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = packet.overloads() if isinstance(packet, OpOverloadPacket) else []
+    return any(torch.Tag.pointwise in getattr(packet, each).tags for each in overloads)
+
+
 def is_inside_aot_autograd() -> bool:
     context = TracingContext.try_get()
     return context is not None and context.fw_metadata is not None
+
+
+def substitute(size: Any, replacements: Mapping[sympy.Expr, sympy.Expr]) -> Any:
+    if not isinstance(size, torch.SymInt) or not size.node.expr.has(Max):
+        return size
+    env: Any = size.node.shape_env
+    return env.create_symintnode(size.node.expr.xreplace(replacements), hint=size.node.hint)
 
 
 def to_python(expr: sympy.Basic) -> str:
@@ -82,9 +176,9 @@ def to_python(expr: sympy.Basic) -> str:
 
 
 def functionalize(
-    module: fx.GraphModule, inputs: Sequence[Any], mode: Literal["fake", "symbolic"] = "fake"
+    function: Callable[..., Any], inputs: Sequence[Any], mode: Literal["fake", "symbolic"] = "fake"
 ) -> fx.GraphModule:
-    """Retraces a graph as AOTAutograd would: pure ops, then a `copy_` into each updated input."""
+    """Traces a function as AOTAutograd would: pure ops, then a `copy_` into each updated input."""
 
     def unwrap(tensor: FunctionalTensor) -> torch.Tensor:
         return tensor.from_functional()
@@ -92,12 +186,12 @@ def functionalize(
     def functional(*args: Any) -> Any:
         with FunctionalTensorMode():
             wrapped = pytree.tree_map_only(torch.Tensor, FunctionalTensor.to_functional, args)
-            results = fx.Interpreter(module).run(*wrapped, enable_io_processing=False)
+            results = function(*wrapped)
         results, updated = pytree.tree_map_only(FunctionalTensor, unwrap, (results, wrapped))
         for old, new in zip(args, updated, strict=True):
             if new is not old:
                 old.copy_(new)
-        return pytree.tree_leaves(results)
+        return results
 
     # Tracing on real tensors gives each fake one a mode of its own.
     fakes = [x for x in inputs if isinstance(x, FakeTensor)]
@@ -123,3 +217,26 @@ def get_shape_guard(inputs: Sequence[Any], *, fixed_too: bool) -> Callable[[Sequ
     traced: list[Any] = [x if isinstance(x, torch.Tensor | torch.SymInt) else None for x in inputs]
     code = env.produce_guards_expression(traced, ignore_static=not fixed_too) if env else None
     return lambda args: not (env and code) or env.evaluate_guards_expression(code, args)
+
+
+def build_rewriter(
+    pattern: Callable[..., Any], replacement: Callable[..., Any], inputs: Sequence[Any]
+) -> Callable[[fx.Graph], int]:
+    """Inductor's matcher, on graphs in the form that xopt receives."""
+    from torch._inductor import pattern_matcher
+    from torch._inductor.virtualized import V
+
+    def trace(function: Any, args: Any, **unused: Any) -> fx.GraphModule:
+        return functionalize(function, args)
+
+    rules: Any = pattern_matcher.PatternMatcherPass()
+    pattern_matcher.register_replacement(pattern, replacement, list(inputs), trace, rules)
+
+    def rewrite(graph: fx.Graph) -> int:
+        mode: Any = detect_fake_mode([node.meta.get("val") for node in graph.nodes])
+        with V.set_fake_mode(mode):
+            count = int(rules.apply(graph))
+        pattern_matcher.stable_topological_sort(graph)
+        return count
+
+    return rewrite

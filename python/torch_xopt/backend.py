@@ -6,6 +6,7 @@ from typing import Any
 from torch import fx
 
 from . import _torch
+from .aliasing import guard_merged_inputs, refuse_self_overlap
 from .executable import Executable
 from .importer import ImportedGraph, import_graph
 from .options import Options
@@ -24,7 +25,11 @@ def lower_dynamo_graph(
     placeholders = module.graph.find_nodes(op="placeholder")
     names = [str(node.target).removeprefix("L_").rstrip("_") for node in placeholders]
 
+    refuse_self_overlap(module)
+    merged: list[int] = []
+
     def compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
+        merged.extend(_torch.find_merged_inputs(graph.graph))
         return _torch.box(build(graph, import_graph(graph, names)))
 
     def backward_compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
@@ -33,7 +38,7 @@ def lower_dynamo_graph(
     compiled: Callable[..., Any] = _torch.aot_autograd(
         fw_compiler=compiler, bw_compiler=backward_compiler, keep_inference_input_mutations=True
     )(module, inputs)
-    return compiled
+    return guard_merged_inputs(compiled, module, names, inputs, merged)
 
 
 def backend(

@@ -57,6 +57,7 @@ class Executable:
 
     def __call__(self, args: Sequence[Any]) -> Any:
         graph = self._graph
+        graph.check_offsets(args)
         scalars = graph.get_scalars(args)
         arguments = [*args, *graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
         results = self._run(Host(graph.device, graph.calls, scalars), arguments)

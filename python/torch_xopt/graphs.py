@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from . import _torch
+from .aliasing import refuse_self_overlap
 from .executable import Executable
 from .importer import import_graph
 from .options import Options
@@ -16,13 +17,21 @@ def _get_placeholders(module: fx.GraphModule) -> list[fx.Node]:
     return list(module.graph.find_nodes(op="placeholder"))
 
 
+def _retrace(module: fx.GraphModule, inputs: Sequence[Any], *, symbolic: bool = False) -> fx.GraphModule:
+    def run(*args: Any) -> Any:
+        return _torch.pytree.tree_leaves(fx.Interpreter(module).run(*args, enable_io_processing=False))
+
+    refuse_self_overlap(module)
+    return _torch.functionalize(run, inputs, "symbolic" if symbolic else "fake")
+
+
 class _Trace:
     """A graph compiled for the arguments that meet what tracing assumed, as Dynamo would check."""
 
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], options: Options, *, is_first: bool
     ) -> None:
-        functional = _torch.functionalize(module, inputs, "fake" if is_first else "symbolic")
+        functional = _retrace(module, inputs, symbolic=not is_first)
         names = [node.name for node in _get_placeholders(module)]
         self.executable = Executable(import_graph(functional, names), options)
         pairs = zip(_get_placeholders(functional), inputs, strict=True)
@@ -87,5 +96,5 @@ def import_fx(graph: fx.GraphModule | torch.export.ExportedProgram) -> str:
     placeholders = _get_placeholders(module)
     if placeholders and not any("val" in node.meta for node in placeholders):
         raise ValueError("the graph's inputs have no types; trace it with make_fx or torch.export")
-    functional = _torch.functionalize(module, [node.meta.get("val") for node in placeholders])
+    functional = _retrace(module, [node.meta.get("val") for node in placeholders])
     return import_graph(functional, [node.name for node in placeholders], whole=True).get_text()

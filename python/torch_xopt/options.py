@@ -9,6 +9,7 @@ class Options:
     """What `torch.compile(..., options=...)` may set. docs/usage.md describes each."""
 
     dump_dir: str | os.PathLike[str] | None = None
+    keep_copies: bool = False
     matvec_threads: int | None = None
     matvec_loads: int | None = None
 

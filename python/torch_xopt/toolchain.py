@@ -40,6 +40,7 @@ def find_ptxas() -> Path:
 
 def _get_flags(device: torch.device, options: Options) -> list[str]:
     tuning = {"matvec-threads": options.matvec_threads, "matvec-loads": options.matvec_loads}
+    tuning["keep-copies"] = options.keep_copies or None
     target = ["--emulate"]
     if device.type == "cuda":
         gpu = torch.cuda.get_device_properties(device)
@@ -79,11 +80,13 @@ def compile_plan(text: str, device: torch.device) -> Plan:
 @contextlib.contextmanager
 def compile_bundle(text: str, device: torch.device, options: Options) -> Iterator[Path]:
     """Yields the bundle's folder, which stays afterwards only under `dump_dir`."""
-    flags = [*_get_flags(device, options), "--emit=bundle"]
+    flags = _get_flags(device, options)
     with tempfile.TemporaryDirectory(prefix="xopt-") as temporary:
         digest = hashlib.sha256(repr((text, flags)).encode()).hexdigest()
         folder = Path(os.path.expanduser(options.dump_dir or temporary), digest[:12])
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "input.mlir").write_text(text, encoding="utf-8")
-        _run(text, flags, folder)
+        _run(text, [*flags, "--emit=bundle"], folder)
+        if options.dump_dir:
+            _run(text, [*flags, "--emit=ptx"], folder / "kernels.ptx")
         yield folder

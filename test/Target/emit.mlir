@@ -5,15 +5,14 @@
 // RUN: xopt %s --emit=cubin --arch=sm_80 -o %t.cubin && nvdisasm %t.cubin | FileCheck %s --check-prefix=CUBIN
 // RUN: rm -rf %t && xopt %s --emit=bundle --emulate -o %t && ls %t | FileCheck %s --check-prefix=BUNDLE
 
-// PLAN: "kernels":[{"blocks":["/",["+",["s",0],1023],1024],"name":"map_0","scalars":{{\[}}["s",0]]
+// PLAN: "kernels":[{"blocks":["/",{{.*}},256],"name":"map_0","scalars":{{\[}}["s",0]]
 // LLVM: define ptx_kernel void @map_0
 // PTX: .target sm_86
 // PTX: .entry map_0
 // PTX-NOT: __nv_expf
 // LATER: .target sm_120
 // CUBIN: MUFU.EX2
-// BUNDLE: kernels.ptx
-// BUNDLE-NEXT: kernels.so
+// BUNDLE: kernels.so
 // BUNDLE-NEXT: plan.json
 
 // RUN: not xopt %s --emit=ptx --arch=sm_75 2>&1 | FileCheck %s --check-prefix=ARCH -DARCH=sm_75

@@ -1,8 +1,10 @@
 import pytest
 import torch
+import torch._inductor.config
 
 from harness import Harness
 from torch_xopt.executable import Executable
+from torch_xopt.host import Host
 
 
 def pytest_addoption(parser):
@@ -28,15 +30,33 @@ def _fresh_state(device):
         yield
 
 
+@pytest.fixture(params=[torch.no_grad, torch.inference_mode])
+def both_modes(request):
+    with request.param():
+        yield
+
+
+@pytest.fixture(params=["auto_functionalized", "auto_functionalized_v2"])
+def both_forms(request):
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=request.param.endswith("2")):
+        yield
+
+
 @pytest.fixture
 def xopt(monkeypatch, device):
     harness = Harness(device)
-    call = Executable.__call__
+    call, allocate = Executable.__call__, Host.allocate
 
     def record(self, args):
         results = call(self, args)
         harness.ran.append(self.report)
         return results
 
+    def record_allocation(self, shape):
+        tensor = allocate(self, shape)
+        harness.allocated.append(tensor.untyped_storage().nbytes())
+        return tensor
+
+    monkeypatch.setattr(Host, "allocate", record_allocation)
     monkeypatch.setattr(Executable, "__call__", record)
     return harness

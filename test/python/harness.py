@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -24,6 +24,8 @@ class Harness:
         self.device = device
         # The report of each compiled graph that ran, in order.
         self.ran = []
+        # The bytes of each buffer that the runtime allocated.
+        self.allocated = []
 
     def randn(self, *sizes, dtype=torch.float32):
         return torch.randn(sizes).to(self.device, dtype)
@@ -39,6 +41,7 @@ class Harness:
         ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
         self.ran.clear()
         actual, expected = (compiled(*ours), ours), (function(*theirs), theirs)
+        actual, expected = tree_map_only(str, hash, (actual, expected))
         torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
         assert get_strides(actual) == get_strides(expected)
         assert get_aliasing(actual) == get_aliasing(expected)

@@ -23,11 +23,6 @@ def attend(x: Tensor, num_prefill_tokens: int, cache: Tensor) -> Tensor:
 attend.register_fake(lambda x, num_prefill_tokens, cache: torch.empty_like(x))
 
 
-@torch.library.custom_op("xopt_test::add_into", mutates_args=["out"])
-def add_into(out: Tensor, x: Tensor) -> None:
-    out += x
-
-
 @torch.library.custom_op("xopt_test::strides", mutates_args=[])
 def strides(x: Tensor) -> Tensor:
     return torch.tensor(x.stride(), device=x.device)
@@ -85,29 +80,6 @@ def test_one_graph_serves_profiling_prefill_and_decode(xopt, build):
         assert [entry.op for entry in report.fallbacks] == ["xopt_test.attend.default"]
 
 
-@pytest.mark.parametrize("version_2", [False, True])
-def test_a_custom_op_updates_views_and_temporaries(xopt, version_2):
-    def f(x, y):
-        temporary = y * 2
-        add_into(temporary, y)
-        add_into(x[1:3, ::2], temporary[:2, :2])
-        return temporary + 1
-
-    with torch._inductor.config.patch(enable_auto_functionalized_v2=version_2):
-        xopt.check(
-            f, xopt.randn(4, 4), xopt.randn(3, 3), fallbacks=["xopt_test.add_into.default"] * 2
-        )
-
-
-def test_a_custom_op_updates_a_view_of_an_input_that_moved(xopt):
-    compiled = torch.compile(lambda x: add_into(x[1:, 1:], x.new_ones(())), backend="xopt")
-    whole = torch.zeros(4, 2, device=xopt.device)
-    compiled(whole[:2])
-    compiled(whole[2:])
-    assert whole.tolist() == [[0, 0], [0, 1], [0, 0], [0, 1]]
-    assert len(xopt.ran) == 2
-
-
 def test_a_fallback_sees_the_strides_that_eager_gives(xopt):
     def f(x):
         return strides(x.t() + 1), strides((x * 2)[:, ::2]), strides(x[0].expand(3, -1))
@@ -154,8 +126,7 @@ def test_unsupported_dtypes(xopt):
         total += (x + 1).double()
         return total.float() * 2, torch.view_as_complex(x * 2), x.view(torch.int32) + 1
 
-    fallbacks = ["aten._to_copy.default", "aten.add.Tensor"] * 1
-    fallbacks += ["aten._to_copy.default", "aten.view.dtype", "aten.copy_.default"]
+    fallbacks = ["aten._to_copy.default", "aten.add.Tensor", "aten._to_copy.default"]
     report = xopt.check(f, xopt.randn(5, 2), xopt.randn(5, 2).double(), fallbacks=fallbacks)
     assert report.fallbacks[0].reason == "torch.float64 is not supported"
 

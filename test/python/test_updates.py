@@ -5,6 +5,8 @@ import torch
 
 from harness import EXACT
 
+pytestmark = pytest.mark.usefixtures("both_modes")
+
 
 def shift_right(x):
     x[1:] = x[:-1].clone()
@@ -24,23 +26,146 @@ def swap_halves(x):
     x[32:] = top
 
 
-@pytest.mark.parametrize("function", [shift_right, shift_left, transpose, swap_halves])
-def test_no_element_is_read_after_it_is_overwritten(xopt, function):
-    xopt.check(function, xopt.randn(64, 64, dtype=torch.bfloat16), **EXACT)
+@pytest.mark.parametrize(
+    ("function", "sizes", "copies"),
+    [
+        (shift_right, (4096, 1024), 1),
+        (shift_left, (4096, 1024), 1),
+        (transpose, (64, 64), 1),
+        (swap_halves, (64, 64), 2),
+    ],
+)
+def test_no_element_is_read_after_it_is_overwritten(xopt, function, sizes, copies):
+    report = xopt.check(function, xopt.randn(*sizes, dtype=torch.bfloat16), **EXACT)
+    assert len(report.copies) <= copies
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_cache_writes_take_no_copy(xopt, mode):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_cache_writes_take_no_copy(xopt, dynamic):
     def f(cache, counter, rows, new):
         cache[:2] = 0
         cache.index_copy_(0, rows + counter, new)
+        cache[5:, 1:].t()[2:4] *= 2
         counter += 1
 
-    with mode():
-        report = xopt.check(
-            f, xopt.randn(16, 8), xopt.tensor(1), xopt.tensor([3, 9]), xopt.randn(2, 8)
-        )
-    assert report.copies == []
+    arguments = xopt.randn(900, 8), xopt.tensor(1), xopt.tensor([3, 9]), xopt.randn(2, 8)
+    assert xopt.check(f, *arguments, dynamic=dynamic).copies == []
+    assert sum(xopt.allocated) < arguments[0].nbytes / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.float8_e4m3fn])
+def test_one_token_goes_into_a_cache_of_bytes(xopt, dtype):
+    def f(cache, slot, token):
+        cache[1].view(dtype)[slot] = token
+
+    cache = torch.zeros(2, 512, 32, dtype=torch.uint8, device=xopt.device)
+    token = (xopt.randn(1, 32 // dtype.itemsize) * 9).to(dtype)
+    torch.compile(f, backend="xopt")(cache, xopt.tensor([7]), token)
+    assert torch.equal(cache[1, 7], token.view(torch.uint8)[0])
+    assert cache.count_nonzero() == cache[1, 7].count_nonzero()
+    assert xopt.ran[0].copies == []
+    assert len(xopt.ran[0].fallbacks) == (dtype == torch.float8_e4m3fn)
+    assert sum(xopt.allocated) < 512
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_kept_copy_covers_only_what_is_overwritten(xopt, dynamic):
+    def f(cache, new):
+        old = cache.clone()
+        cache[3:5] = new
+        return (old * cache).sum(0)
+
+    cache, new = xopt.randint(-3, 3, 4096, 16), xopt.randint(-3, 3, 2, 16)
+    (copy,) = xopt.check(f, cache, new, dynamic=dynamic).copies
+    assert f"test_updates.py:{f.__code__.co_firstlineno + 3} needs the old value" in copy.reason
+    assert sum(xopt.allocated) < 1024
+
+
+def test_a_reader_runs_first_if_that_saves_a_copy(xopt):
+    def f(cache, rows, weight):
+        old = cache.clone()
+        cache[rows] = 0
+        return old.sum(1), old @ weight, old.cumsum(0)
+
+    arguments = xopt.randn(16, 8), xopt.tensor([3]), xopt.randn(8, 8)
+    assert xopt.check(f, *arguments, fallbacks=["aten.cumsum.default"]).copies == []
+
+
+def test_a_reader_of_other_elements_needs_no_copy(xopt):
+    def f(x):
+        left = x[:, :4].clone()
+        x[:, 4:] = left * 2
+        x[:, 5] += 1
+        return left + x[:, 4:]
+
+    assert xopt.check(f, xopt.randn(16, 8)).copies == []
+
+
+def test_out_arguments(xopt):
+    def f(x, y, out):
+        torch.add(x, y, out=out[1])
+        torch.mm(x, y, out=out[0])
+
+    xopt.check(f, xopt.randn(8, 8), xopt.randn(8, 8), xopt.randn(2, 8, 8))
+
+
+def test_an_op_without_a_kernel_updates_in_place(xopt):
+    def f(cache, rows, new):
+        cache[1].index_add_(0, rows, new)
+        cache.index_put_([rows], new[0], accumulate=True)
+
+    fallbacks = ["aten.index_add.default", "aten.index_put.default"]
+    arguments = xopt.randn(4, 64, 8), xopt.tensor([3, 1]), xopt.randn(2, 8)
+    assert xopt.check(f, *arguments, fallbacks=fallbacks).copies == []
+    assert xopt.allocated == []
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_as_strided(xopt, dynamic):
+    def f(x, y):
+        x.as_strided((2, 3), (7, 2), 1).mul_(2)
+        return y.as_strided((3, 3), (1, 2), 4) + 1
+
+    assert xopt.check(f, xopt.randn(4, 6), xopt.randn(6, 4).t(), dynamic=dynamic).copies == []
+
+
+def test_as_strided_on_an_input_that_moved_is_refused(xopt):
+    compiled = torch.compile(lambda x: x.as_strided((2,), (1,), 4) + 1, backend="xopt")
+    whole = xopt.randn(12)
+    assert torch.equal(compiled(whole[:8]), whole[4:6] + 1)
+    with pytest.raises(RuntimeError, match="'x' starts at element 4 of its storage"):
+        compiled(whole[4:])
+
+
+@pytest.mark.parametrize(
+    ("function", "prepare"),
+    [
+        (lambda x: x.add_(1), lambda x: x.expand(3, 4)),
+        (lambda x: x.expand(3, 4).add_(1), lambda x: x),
+        (lambda x: x.as_strided((3, 4), (0, 1)).mul_(2), lambda x: x),
+    ],
+)
+def test_an_update_of_a_tensor_that_overlaps_itself_is_refused(xopt, function, prepare):
+    x = xopt.randn(4)
+    before = x.clone()
+    with pytest.raises(RuntimeError, match=r"overlap|single memory location"):
+        torch.compile(function, backend="xopt")(prepare(x))
+    assert torch.equal(x, before)
+
+
+def test_aliased_inputs_that_shift_or_part_are_like_eager(xopt, caplog):
+    def f(a, b):
+        a.mul_(2)
+        return a + b
+
+    compiled = torch.compile(f, backend="xopt")
+    ours, theirs = (xopt.tensor(range(12), torch.float32) for _ in range(2))
+    for a, b in [(0, 2), (0, 2), (0, 3), (1, 3)]:
+        assert torch.equal(compiled(ours[a : a + 6], ours[b : b + 6]), f(theirs[a : a + 6], theirs[b : b + 6]))
+    assert torch.equal(ours, theirs)
+    assert compiled(ours.new_ones(6), ours.new_ones(6)).tolist() == [3] * 6
+    assert len(xopt.ran) >= 2
+    assert "'a', 'b' no longer share memory" in caplog.text
 
 
 def test_an_elementwise_update_is_one_kernel_in_place(xopt):

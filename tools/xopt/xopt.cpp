@@ -63,18 +63,6 @@ struct EmitPass : PassWrapper<EmitPass, OperationPass<ModuleOp>> {
   EmitOptions options;
 };
 
-/// The pipeline takes the options of `xopt-generate-kernels`.
-void registerPipeline() {
-  registerPassPipeline(
-      "xopt-pipeline", "Compiles a program to a plan and gpu dialect kernels",
-      [](OpPassManager &passes, StringRef options,
-         function_ref<LogicalResult(const Twine &)> onError) {
-        buildPipeline(passes);
-        return std::prev(passes.end())->initializeOptions(options, onError);
-      },
-      [](function_ref<void(const mlir::detail::PassOptions &)>) {});
-}
-
 void addEmission(MlirOptMainConfig &config, const EmitOptions &options) {
   config.setPassPipelineSetupFn(
       [chosen = config, options](PassManager &passes) -> LogicalResult {

@@ -21,6 +21,13 @@ struct Layout {
   static Layout get(Type type, ArrayRef<AffineExpr> strides = {},
                     bool aligned = true);
 
+  /// As the attributes of a function's argument.
+  DictionaryAttr toAttr(MLIRContext *context) const;
+
+  /// The same memory with elements of `to` bytes instead of `from`, if the last
+  /// dimension allows it.
+  std::optional<Layout> reinterpret(int64_t from, int64_t to) const;
+
   bool isRowMajor() const { return strides == getRowMajorStrides(sizes); }
 
   /// The offset, in elements, of the element at `position`.
@@ -35,6 +42,13 @@ struct Layout {
 /// The layout that `tensor` has, or would be given.
 Layout getLayout(Value tensor);
 
+/// Fails if the op cannot share its source's memory.
+std::optional<Layout> getReinterpretedLayout(ReinterpretOp op);
+
+/// These set and check `kLayoutsAttr`.
+void recordLayouts(Operation *op);
+LogicalResult verifyRecordedLayouts(Operation *op);
+
 /// The layout that a function promises for one of its results.
 Layout getResultLayout(func::FuncOp function, unsigned index);
 
@@ -44,8 +58,8 @@ std::optional<Layout> getRequiredLayout(OpOperand &use);
 /// The argument in which the function stores this operand of its return.
 BlockArgument getUpdatedArgument(OpOperand &use);
 
-/// Whether some result of its function is stored in `argument`.
-bool isUpdated(BlockArgument argument);
+/// The arguments in which the function stores results.
+DenseSet<Value> getUpdatedArguments(func::FuncOp function);
 
 /// A tensor described as strides over the memory of `base`.
 struct StridedView {

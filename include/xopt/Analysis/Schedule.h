@@ -12,10 +12,17 @@
 
 namespace mlir::xopt {
 
-/// Every root has `count` elements, and each is computed on its own.
+/// Every root has `count` elements. Each is computed on its own or, for a rotary
+/// embedding, with the one `pairDistance` away, so that both can be overwritten.
 struct MapSchedule {
   AffineExpr count;
+  int64_t pairDistance = 0;
 };
+
+/// The first element of a pair, where pairs lie `distance` apart.
+inline AffineExpr getPairStart(AffineExpr pair, int64_t distance) {
+  return pair.floorDiv(distance) * (2 * distance) + pair % distance;
+}
 
 /// A team of threads reduces each row. A root has one element for each row, or
 /// one for each element of each row.

@@ -54,6 +54,9 @@ public:
     return simplify(expr % factor) == 0;
   }
 
+  /// The least and greatest value of an expression that divides no dim.
+  std::optional<std::pair<AffineExpr, AffineExpr>> getLinearBounds(AffineExpr expr);
+
 private:
   MLIRContext *context;
   Exprs extents;

@@ -5,19 +5,6 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-static LogicalResult verifyDims(Operation *op, AffineExpr expr, size_t count) {
-  AffineExpr stray;
-  expr.walk([&](AffineExpr part) {
-    if (auto dim = dyn_cast<AffineDimExpr>(part);
-        dim && dim.getPosition() >= count)
-      stray = dim;
-  });
-  if (stray)
-    return op->emitOpError() << "expected an expression of " << count
-                             << " dims, found " << toString(stray);
-  return success();
-}
-
 /// Checks an op that addresses `target` once for each element of `domain`.
 static LogicalResult verifyAddressing(Operation *op, Value domain, Value target,
                                       AffineExpr position,
@@ -74,6 +61,17 @@ LogicalResult IotaOp::verify() {
 
 LogicalResult ViewOp::verify() {
   return verifyAddressing(*this, getResult(), getSource(), getPosition());
+}
+
+LogicalResult ReinterpretOp::verify() {
+  Exprs sizes = getSizes(getSource());
+  int64_t from = getElementBytes(getSource().getType()), to = getElementBytes(getType());
+  if (from != to) {
+    if (sizes.empty() || normalize(sizes.back() * from % to) != 0)
+      return emitOpError() << "expected the last dimension to hold a multiple of " << to << " bytes";
+    sizes.back() = normalize((sizes.back() * from).floorDiv(to));
+  }
+  return verifySizes(*this, "the result", getResult(), sizes);
 }
 
 LogicalResult GatherOp::verify() {
@@ -135,32 +133,6 @@ LogicalResult ViewOp::canonicalize(ViewOp op, PatternRewriter &rewriter) {
       space, getElement(space, op, space.addDims(getSizes(op.getType()))));
   rewriter.replaceOpWithNewOp<ViewOp>(op, op.getType(), element.tensor,
                                       element.position);
-  return success();
-}
-
-/// Functionalization updates part of a slice by taking the slice, updating it
-/// and writing all of it back. One scatter does the same.
-LogicalResult ScatterOp::canonicalize(ScatterOp op, PatternRewriter &rewriter) {
-  auto inner = op.getUpdates().getDefiningOp<ScatterOp>();
-  if (!inner || !op.getIndices().empty())
-    return failure();
-  IndexSpace outerSpace(op.getContext());
-  Exprs sizes = getSizes(inner.getType());
-  Exprs dims = outerSpace.addDims(sizes);
-  Element written{op.getDest(), outerSpace.simplify(op.getPosition())};
-  if (lookThroughViews(outerSpace, written) !=
-      lookThroughViews(outerSpace,
-                       getElement(outerSpace, inner.getDest(), dims)))
-    return failure();
-
-  IndexSpace space(op.getContext());
-  space.addDims(getSizes(inner.getUpdates()));
-  space.addDims(inner.getBounds());
-  AffineExpr position = space.substitute(
-      op.getPosition(), space.delinearize(inner.getPosition(), sizes));
-  rewriter.replaceOpWithNewOp<ScatterOp>(
-      op, op.getType(), inner.getUpdates(), op.getDest(), inner.getIndices(),
-      inner.getBounds(), position, inner.getSkipNegative());
   return success();
 }
 

@@ -59,6 +59,15 @@ static LogicalResult verifyStrideList(Operation *op, TypeRange types,
 }
 
 LogicalResult CallOp::verify() {
+  if (ArrayAttr windows = getWindowsAttr()) {
+    for (auto window : windows.getAsRange<WindowAttr>()) {
+      if (!getTiedOperand(window.getResult()))
+        return emitOpError() << "has a window of result " << window.getResult()
+                             << ", which is not tied";
+      if (failed(verifyDims(*this, window.getPosition(), window.getExtents().size())))
+        return failure();
+    }
+  }
   return success(succeeded(verifyTieList(*this, getTiesAttr())) &&
                  succeeded(verifyStrideList(*this, getOperandTypes(),
                                             getOperandStridesAttr())) &&

@@ -33,3 +33,16 @@ LogicalResult xopt::verifyStrides(Operation *op, Type type,
                              << type << ", found " << strides.size();
   return success();
 }
+
+LogicalResult xopt::verifyDims(Operation *op, AffineExpr expr, size_t count) {
+  AffineExpr stray;
+  expr.walk([&](AffineExpr part) {
+    if (auto dim = dyn_cast<AffineDimExpr>(part);
+        dim && dim.getPosition() >= count)
+      stray = dim;
+  });
+  if (stray)
+    return op->emitOpError() << "expected an expression of " << count
+                             << " dims, found " << toString(stray);
+  return success();
+}

@@ -16,6 +16,8 @@ LogicalResult verifySizes(Operation *op, StringRef name, Value tensor,
                           ArrayRef<AffineExpr> sizes);
 LogicalResult verifyStrides(Operation *op, Type type,
                             ArrayRef<AffineExpr> strides);
+/// Checks that `expr` uses only the first `count` dims.
+LogicalResult verifyDims(Operation *op, AffineExpr expr, size_t count);
 
 } // namespace mlir::xopt
 

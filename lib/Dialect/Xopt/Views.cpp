@@ -30,6 +30,12 @@ Value xopt::lookThroughViews(Value tensor) {
   return tensor;
 }
 
+Value xopt::getMemory(Value tensor) {
+  while (isa_and_present<ViewOp, ReinterpretOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return tensor;
+}
+
 bool xopt::isReshape(ViewOp view) {
   if (getNumElements(view) != getNumElements(view.getSource()))
     return false;

@@ -4,6 +4,7 @@
 
 #include "Verification.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,7 +23,7 @@ using namespace mlir::xopt;
 #include "xopt/Dialect/Xopt/XoptOps.cpp.inc"
 
 void XoptDialect::initialize() {
-  addAttributes<ExprAttr, ExprsAttr, SizesAttr>();
+  addAttributes<ExprAttr, ExprsAttr, SizesAttr, WindowAttr>();
   addTypes<ObjectType>();
   addOperations<
 #define GET_OP_LIST
@@ -154,6 +155,14 @@ OpOperand *xopt::getTiedOperand(Value value) {
   auto op = value.getDefiningOp<TiedOpInterface>();
   return op ? op.getTiedOperand(cast<OpResult>(value).getResultNumber())
             : nullptr;
+}
+
+bool xopt::isOverwritten(OpOperand &use) {
+  Operation *op = use.getOwner();
+  return isa<ScatterOp, CallOp, FusionOp>(op) &&
+         llvm::any_of(op->getResults(), [&](Value result) {
+           return getTiedOperand(result) == &use;
+         });
 }
 
 static LogicalResult verifyStridesAttr(Operation *op, Type type,

@@ -3,14 +3,6 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-bool xopt::isOverwritten(OpOperand &use) {
-  Operation *op = use.getOwner();
-  return isa<ScatterOp, CallOp, FusionOp>(op) &&
-         llvm::any_of(op->getResults(), [&](Value result) {
-           return getTiedOperand(result) == &use;
-         });
-}
-
 static void insertCopy(OpOperand &use, const Layout &layout,
                        StringRef reason = {}) {
   OpBuilder builder(use.getOwner());
@@ -30,19 +22,11 @@ static void insertCopy(OpOperand &use, const Layout &layout,
 /// Whether `tensor` is in memory however the program is fused.
 static bool isStored(Value tensor) {
   Operation *op = tensor.getDefiningOp();
-  return !op || isa<ScatterOp, CallOp, FusionOp>(op);
+  return !op || isa<ScatterOp, CallOp, FusionOp, ReinterpretOp>(op);
 }
 
-/// Whether `tensor` is an argument that the program updates, or an update of
-/// one.
-static bool isInUpdatedArgument(Value tensor) {
-  while (isStored(tensor) && getTiedOperand(tensor))
-    tensor = getTiedOperand(tensor)->get();
-  auto argument = dyn_cast<BlockArgument>(tensor);
-  return argument && isUpdated(argument);
-}
-
-static void prepareOverwritten(OpOperand &use) {
+/// `updated` has the arguments that the program updates.
+static void prepareOverwritten(OpOperand &use, const DenseSet<Value> &updated) {
   Value old = use.get();
   Operation *producer = old.getDefiningOp();
   if (isa_and_present<SplatOp, IotaOp, EmptyOp>(producer)) {
@@ -52,14 +36,14 @@ static void prepareOverwritten(OpOperand &use) {
     if (!isAlias(old) && isStored(lookThroughViews(old)))
       insertCopy(use, Layout::get(old.getType()),
                  "the updated tensor is a view of another");
-  } else if (isa<ScatterOp>(use.getOwner()) && isStored(old) &&
-             !getLayout(old).isRowMajor() && !isInUpdatedArgument(old)) {
-    insertCopy(use, Layout::get(old.getType()),
-               "the updated tensor's elements may overlap");
+  } else if (isa<ScatterOp>(use.getOwner()) && isa<BlockArgument>(getMemory(old)) &&
+             !updated.contains(getMemory(old)) && !getLayout(old).isRowMajor()) {
+    // A copy that kept the strides could overlap itself.
+    insertCopy(use, Layout::get(old.getType()), "the caller needs the old value");
   }
 }
 
-static void prepare(OpOperand &use) {
+static void prepare(OpOperand &use, const DenseSet<Value> &updated) {
   Value value = use.get();
   if (std::optional<Layout> required = getRequiredLayout(use);
       required && required->strides != getLayout(value).strides) {
@@ -68,7 +52,10 @@ static void prepare(OpOperand &use) {
                    ? "the call needs other strides"
                    : "");
   } else if (isOverwritten(use)) {
-    prepareOverwritten(use);
+    prepareOverwritten(use, updated);
+  } else if (auto reinterpret = dyn_cast<ReinterpretOp>(use.getOwner())) {
+    if (!getReinterpretedLayout(reinterpret))
+      insertCopy(use, Layout::get(value.getType()), "these strides do not hold the other type");
   } else if (BlockArgument argument = getUpdatedArgument(use);
              argument && isa<BlockArgument>(value) && value != argument) {
     insertCopy(use, Layout::get(value.getType()));
@@ -76,6 +63,7 @@ static void prepare(OpOperand &use) {
 }
 
 void xopt::prepareBoundaries(func::FuncOp program) {
+  DenseSet<Value> updated = getUpdatedArguments(program);
   for (Operation &op : program.front()) {
     // These replace every element, so they do not depend on the old ones.
     if (isa<RmsNormOp, SiluAndMulOp>(op)) {
@@ -85,6 +73,8 @@ void xopt::prepareBoundaries(func::FuncOp program) {
           EmptyOp::create(builder, op.getLoc(), result.getType()));
     }
     for (OpOperand &use : op.getOpOperands())
-      prepare(use);
+      prepare(use, updated);
+    if (isa<ScatterOp, CallOp>(op) && llvm::any_of(op.getOpOperands(), isOverwritten))
+      recordLayouts(&op);
   }
 }

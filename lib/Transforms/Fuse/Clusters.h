@@ -28,10 +28,7 @@ struct Clustering {
   DenseSet<Operation *> kept;
 };
 
-/// Whether a scatter or a call overwrites this operand.
-bool isOverwritten(OpOperand &use);
-
-/// Makes explicit each copy that a layout forces.
+/// Makes explicit each copy that a layout forces, and records the layouts of updates.
 void prepareBoundaries(func::FuncOp program);
 
 Clustering growClusters(func::FuncOp program);

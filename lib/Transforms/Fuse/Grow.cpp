@@ -1,4 +1,5 @@
 #include "Clusters.h"
+#include "xopt/Dialect/Xopt/Windows.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -88,7 +89,7 @@ Cost Grower::computeCost(Operation *op) {
     loaded.insert(source);
     // Better to store the end of a chain than the step before it.
     Operation *producer = source.getDefiningOp();
-    if (producer && !isa<CallOp, ScatterOp, AttentionOp>(producer) &&
+    if (producer && !isa<CallOp, ScatterOp, AttentionOp, ReinterpretOp>(producer) &&
         !from.cheap && source.hasOneUse() && operand.hasOneUse())
       cost.cheap = false;
   }
@@ -120,16 +121,24 @@ void Grower::startCluster(Operation *op) {
   clustersOf[op].insert(&cluster);
 }
 
-/// Whether joining would move a read of a tensor past an update of it, so that
-/// all of that tensor would have to be copied.
+/// Whether joining would move a read of a tensor past an update of it, which would cost a copy.
 bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
-  for (Value operand : op->getOperands())
-    for (OpOperand &use : lookThroughViews(operand).getUses())
-      if (op->isBeforeInBlock(use.getOwner()) && isOverwritten(use) &&
-          llvm::any_of(readers, [&](Cluster *reader) {
-            return use.getOwner()->isBeforeInBlock(reader->anchor);
-          }))
+  auto isBetween = [&](Operation *writer) {
+    return op->isBeforeInBlock(writer) && llvm::any_of(readers, [&](Cluster *reader) {
+      return writer->isBeforeInBlock(reader->anchor);
+    });
+  };
+  for (Value operand : op->getOperands()) {
+    auto view = operand.getDefiningOp<ViewOp>();
+    for (OpOperand &use : lookThroughViews(operand).getUses()) {
+      if (!isOverwritten(use) || !isBetween(use.getOwner()))
+        continue;
+      auto scatter = dyn_cast<ScatterOp>(use.getOwner());
+      if (!view || !scatter ||
+          !areDisjoint(Window::of(view), Window::of(scatter), getSizes(use.get())))
         return true;
+    }
+  }
   return false;
 }
 
@@ -207,24 +216,19 @@ void Grower::visitView(ViewOp view, const Readers &readers) {
     // A kernel can write an updated argument itself, but not through a view.
     bool shares = isa<MatmulOp>(use.getOwner()) ||
                   (isAlias(view) && (!getUpdatedArgument(use) ||
-                                     isa_and_present<ScatterOp, CallOp>(
+                                     isa_and_present<ScatterOp, CallOp, ReinterpretOp>(
                                          view.getSource().getDefiningOp())));
     (shares ? isKept : isStored) = true;
   }
-  bool isWeight = llvm::any_of(view->getUsers(), llvm::IsaPred<MatmulOp>);
-  bool savesCopy = !isKept && !isWeight && wouldReadStale(view, readers) &&
-                   estimate(getNumElements(view)) <
-                       estimate(getNumElements(view.getSource()));
-  if (!savesCopy)
-    join(view, readers);
-  if (isStored || savesCopy)
+  join(view, readers);
+  if (isStored)
     startCluster(view);
   else if (isKept)
     result.kept.insert(view);
 }
 
 void Grower::visit(Operation *op) {
-  if (isa<CallOp, FusionOp, func::ReturnOp>(op)) {
+  if (isa<CallOp, FusionOp, ReinterpretOp, func::ReturnOp>(op)) {
     result.kept.insert(op);
     return;
   }

@@ -1,5 +1,6 @@
 #include "Matchers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "xopt/Analysis/Schedule.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -9,7 +10,7 @@ using namespace mlir::xopt;
 static bool isRotation(IndexSpace &space, Term rotated, Term x,
                        AffineExpr along, int64_t length, int64_t distance) {
   AffineExpr pair = space.addDim(space.constant(length / 2));
-  AffineExpr first = pair.floorDiv(distance) * (2 * distance) + pair % distance;
+  AffineExpr first = getPairStart(pair, distance);
   AffineExpr second = first + distance;
   return rotated.with(along, first).piece().operand<arith::NegFOp>() ==
              x.with(along, second) &&

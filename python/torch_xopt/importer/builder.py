@@ -83,6 +83,8 @@ class Builder:
         self.location = ""
         # If set, why no tensor may be given to kernels.
         self.veto: str | None = None
+        # The new values of the tensors that the op being lowered updates.
+        self.updates: dict[Value, Value] = {}
         self._count = 0
 
     # Values.
@@ -121,7 +123,10 @@ class Builder:
     def make_fake(self, value: Value) -> torch.Tensor:
         """A row-major stand-in. A view of it has the view's positions as its offsets."""
         with self.fake_mode:
-            return torch.empty(value.sizes, dtype=value.dtype, device=self.device)
+            return torch.empty_strided(value.sizes, get_row_major_strides(value.sizes), dtype=value.dtype, device=self.device)
+
+    def update(self, old: Value, new: Value) -> None:
+        self.updates[old] = self.operand(new, old.dtype, old.sizes)
 
     # Text.
 
@@ -131,7 +136,7 @@ class Builder:
     def spell_position(self, strides: Sizes, offset: Size = 0) -> str:
         terms = [(f"d{dim} * ", stride) for dim, stride in enumerate(strides)] + [("", offset)]
         spelled = [dim + self.symbols.spell(n) for dim, n in terms if get_static(n) != 0]
-        return f"<{' + '.join(spelled) or 0}>"
+        return " + ".join(spelled) or "0"
 
     def write(self, line: str) -> None:
         self.lines.append(line + self.location)
@@ -163,7 +168,7 @@ class Builder:
         return self.emit(lhs.dtype, lhs.sizes, text)
 
     def iota(self, sizes: Sizes, steps: Sizes, start: Size = 0) -> Value:
-        return self.emit(torch.int64, sizes, f"xopt.iota {self.spell_position(steps, start)} :")
+        return self.emit(torch.int64, sizes, f"xopt.iota <{self.spell_position(steps, start)}> :")
 
     def constant(self, value: Scalar, dtype: torch.dtype, sizes: Sizes) -> Value:
         if isinstance(value, torch.SymInt):
@@ -183,10 +188,14 @@ class Builder:
             0 if get_static(size) == 1 else stride
             for size, stride in zip(sizes, strides, strict=False)
         ]
-        position = self.spell_position(needed, offset)
-        return self.emit(
-            source.dtype, sizes, f"xopt.view {source.name} at {position} : {source.type} to"
-        )
+        return self.view_at(source, sizes, self.spell_position(needed, offset))
+
+    def view_at(self, source: Value, sizes: Sizes, position: str) -> Value:
+        return self.emit(source.dtype, sizes, f"xopt.view {source.name} at <{position}> : {source.type} to")
+
+    def scatter(self, updates: Value, dest: Value, position: str) -> Value:
+        text = f"xopt.scatter {updates.name} into {dest.name} at <{position}> : {updates.type} into"
+        return self.emit(dest.dtype, dest.sizes, text)
 
     def reshape(self, source: Value, sizes: Sizes) -> Value:
         if is_same(source.sizes, sizes):

@@ -1,10 +1,7 @@
 """Walks an FX graph, and gives it a signature."""
 
-import dataclasses
 import operator
-import re
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,97 +9,54 @@ from torch import fx
 
 from .. import _torch
 from .._torch import pytree
-from . import ops  # noqa: F401 (it registers the lowerings)
-from .builder import (
-    Builder,
-    Object,
-    UnsupportedError,
-    Value,
-    join_names,
-    join_types,
-    quote,
-)
-from .calls import Call, CallBuilder
-from .lowering import aten, has_lowering, lower
-from .replay import Thunk, get_viewed, read, replay
-from .symbols import Symbolic, get_row_major_strides, get_strides, is_same
+from . import mutations
+from .builder import Builder, Object, Value, join_names, join_types, quote
+from .nodes import NodeImporter, get_origin
+from .program import Declaration, ImportedGraph
+from .replay import Thunk, read, replay
+from .symbols import Symbolic, get_row_major_strides, get_static, get_strides, is_same
+from .views import aten, get_viewed
 
-_FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
-_TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
-
-# A value's declaration in the signature, and its attributes.
-_Declaration = tuple[str, list[str]]
+# Each replaces subgraphs in place, before a graph is imported.
+REWRITERS: list[Callable[[fx.Graph], object]] = []
 
 
-@dataclasses.dataclass(frozen=True)
-class ImportedGraph:
-    """The program takes the graph's inputs, then `constants`, then the `symbol_scalars`."""
-
-    device: torch.device
-    constants: list[torch.Tensor]
-    get_scalars: Callable[[Sequence[Any]], Sequence[Any]]
-    symbol_scalars: list[int]
-    calls: list[Call]
-    # Takes the program's results followed by its arguments.
-    get_outputs: Thunk
-    # The arguments that kernels can take, and the inputs that the graph updates.
-    tensors: list[int]
-    updated: list[int]
-    arguments: list[_Declaration]
-    results: list[_Declaration]
-    body: list[str]
-
-    def get_text(self, unaligned: Collection[int] = ()) -> str:
-        def spell(declarations: list[_Declaration], marked: Collection[int] = ()) -> str:
-            lines = []
-            for i, (text, attributes) in enumerate(declarations):
-                listed = ", ".join([*attributes, *["xopt.unaligned"] * (i in marked)])
-                lines.append(f"\n    {text}" + (f" {{{listed}}}" if listed else ""))
-            return f"({','.join(lines)})"
-
-        header = f"func.func @main{spell(self.arguments, unaligned)} -> {spell(self.results)} {{"
-        return "\n  ".join([header, *self.body]) + "\n}\n"
+def _get_fakes(graph: fx.Graph) -> list[Any]:
+    return pytree.tree_leaves([node.meta.get("val") for node in graph.nodes])
 
 
-def _get_location(node: fx.Node) -> str:
-    """The innermost line outside PyTorch."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    return f" loc({quote(frames[-1][0])}:{frames[-1][1]}:0)" if frames else " loc(unknown)"
+def _get_fake_mode(graph: fx.Graph) -> Any:
+    return _torch.detect_fake_mode(_get_fakes(graph)) or _torch.FakeTensorMode()
 
 
-def _is_update(node: fx.Node) -> bool:
-    target = node.args[0] if node.target is aten.copy_.default else None
-    return isinstance(target, fx.Node) and target.op == "placeholder"
+def _copy_and_rewrite(module: fx.GraphModule) -> fx.Graph:
+    graph = fx.Graph(module)
+    graph.output(graph.graph_copy(module.graph, {}))
+    for rewrite in REWRITERS:
+        rewrite(graph)
+    return graph
 
 
 class _Importer:
     def __init__(self, module: fx.GraphModule, names: Sequence[str]) -> None:
         self._module = module
-        nodes = list(module.graph.nodes)
-        fakes = pytree.tree_leaves([node.meta.get("val") for node in nodes])
-        gpus = (x.device for x in fakes if isinstance(x, torch.Tensor) and x.is_cuda)
-        fake_mode: Any = _torch.detect_fake_mode(fakes) or _torch.FakeTensorMode()
-        self._b = Builder(next(gpus, torch.device("cpu")), fake_mode)
-        for node in nodes:
-            if _torch.is_mutating(node.target) and not _is_update(node):
+        self._graph = graph = _copy_and_rewrite(module)
+        gpus = (x.device for x in _get_fakes(graph) if isinstance(x, torch.Tensor) and x.is_cuda)
+        self._b = Builder(next(gpus, torch.device("cpu")), _get_fake_mode(graph))
+        self._updates = list(filter(mutations.is_input_update, graph.nodes))
+        for node in graph.nodes:
+            if _torch.is_mutating(node.target) and not mutations.is_input_update(node):
                 self._b.veto = f"the graph changes a tensor's storage with {node.target}"
 
-        # Each node's `Value`, `Object`, scalar or constant, or a list of those.
-        self._entries: dict[fx.Node, Any] = {}
-        self._calls: list[Call] = []
-        self._inputs = [node for node in nodes if node.op == "placeholder"]
-        self._names = (
-            dict(zip(self._inputs, names, strict=True)) if len(names) == len(self._inputs) else {}
-        )
+        inputs = graph.find_nodes(op="placeholder")
+        given = names if len(names) == len(inputs) else [node.name for node in inputs]
+        self._names = dict(zip(inputs, given, strict=True))
+        self._offsets = self._find_addressed_inputs()
+        mutations.normalize(graph)
+        self._nodes = NodeImporter(self._b, graph)
         self._constants: list[torch.Tensor] = []
-        self._arguments: list[_Declaration] = []
+        self._arguments: list[Declaration] = []
         self._argument_of: dict[fx.Node, int] = {}
-        self._updates: dict[int, Value] = {}
-
-    def count_solved_symbols(self) -> int:
-        env = self._b.fake_mode.shape_env
-        return len(env.replacements) if env else 0
 
     def _add_argument(self, node: fx.Node, fake: Any) -> None:
         b, index = self._b, len(self._arguments)
@@ -116,78 +70,26 @@ class _Importer:
             attributes += self._spell_strides(fake)
         self._arguments.append((f"{value.name}: {value.type}", attributes))
         self._argument_of[node] = index
-        self._entries[node] = fake if isinstance(fake, Symbolic | int | float) else value
+        self._nodes.entries[node] = fake if isinstance(fake, Symbolic | int | float) else value
 
     def _spell_strides(self, fake: torch.Tensor) -> list[str]:
         if is_same(get_strides(fake), get_row_major_strides(fake.shape)):
             return []
         return [f"xopt.strides = #xopt.exprs<{self._b.spell(get_strides(fake))}>"]
 
-    def _get(self, node: fx.Node) -> Any:
-        """Views are imported only once a kernel needs them."""
-        if node not in self._entries:
-            outer = self._b.location
-            self._import(node)
-            self._b.location = outer
-        return self._entries[node]
-
-    def _get_operand(self, node: fx.Node) -> Any:
-        fake = node.meta.get("val")
-        if get_viewed(node) and (obstacle := self._b.get_obstacle(fake)):
-            raise UnsupportedError(obstacle)
-        entry = self._get(node)
-        if isinstance(entry, Object):
-            raise UnsupportedError(entry.why)
-        if isinstance(entry, torch.SymFloat | torch.SymBool):
-            raise UnsupportedError("it takes a Python number that may change")
-        return entry
-
-    def _lower(self, node: fx.Node) -> Any:
-        if not has_lowering(node.target) and not _is_update(node):
-            raise UnsupportedError("xopt has no kernel for it")
-        operands: Any = fx.node.map_arg((node.args, node.kwargs), self._get_operand)
-        args, kwargs = operands
-        if _is_update(node):
-            old, new = args[:2]
-            target: Any = node.args[0]
-            self._updates[self._argument_of[target]] = self._b.operand(new, old.dtype, old.sizes)
-            return self._updates[self._argument_of[target]]
-        result = lower(self._b, node.target, args, kwargs, node.meta["val"])
-        is_returned = any(user.op == "output" for user in node.users)
-        if is_returned and args and result is args[0] and node.args[0] in self._argument_of:
-            reason = quote("the caller needs it apart from the argument")
-            return self._b.emit(
-                result.dtype, result.sizes, f"xopt.copy {result.name} because {reason} :"
-            )
-        if isinstance(result, list) and any(
-            user.users and user.args[1] not in range(len(result)) for user in node.users
-        ):
-            raise UnsupportedError("xopt does not compute all of its results")
-        return result
-
-    def _import(self, node: fx.Node) -> None:
-        b, fake = self._b, node.meta.get("val")
-        b.location = _get_location(node)
-        parent: Any = node.args[0] if node.target is operator.getitem else None
-        if isinstance(fake, Symbolic) and b.symbols.is_known(fake):
-            self._entries[node] = fake
-        elif parent and isinstance(self._get(parent), list | tuple):
-            self._entries[node] = self._get(parent)[node.args[1]]
-        else:
-            try:
-                self._entries[node] = self._lower(node)
-            except UnsupportedError as error:
-                call, self._entries[node] = CallBuilder(b, node, self._get).build(
-                    len(self._calls), str(error)
-                )
-                self._calls.append(call)
+    def _find_addressed_inputs(self) -> dict[fx.Node, int]:
+        """An offset in `as_strided` counts from the storage's start, and nothing guards an input's."""
+        nodes = self._graph.find_nodes(op="call_function", target=aten.as_strided.default)
+        origins = {get_origin(node) for node in nodes if len(node.args) > 3 and node.args[3] is not None}
+        offsets = {x: get_static(x.meta["val"].storage_offset()) for x in origins if x in self._names}
+        return {node: offset for node, offset in offsets.items() if offset is not None}
 
     def _visit(self, node: fx.Node) -> None:
         if node.op == "placeholder":
             self._add_argument(node, node.meta.get("val"))
         elif node.op == "get_attr":
             constant = operator.attrgetter(str(node.target))(self._module)
-            self._entries[node] = constant
+            self._nodes.entries[node] = constant
             if isinstance(constant, torch.Tensor):
                 self._constants.append(constant)
                 node.meta["val"] = self._b.fake_mode.from_tensor(constant, static_shapes=True)
@@ -195,14 +97,14 @@ class _Importer:
         elif node.op == "call_function" and node.target is not aten._assert_tensor_metadata.default:
             is_unused_part = node.target is operator.getitem and not node.users
             if not get_viewed(node) and not is_unused_part:
-                self._import(node)
+                self._nodes.get(node)
 
     def _import_outputs(self, whole: bool) -> tuple[list[fx.Node], Thunk]:
         """Returns the nodes that the program returns, and how the outputs follow from them."""
-        outputs = self._module.graph.output_node().args[0]
+        outputs = self._graph.output_node().args[0]
         # After an update, functionalization goes on with the new value in place of the input.
         inputs = dict(self._argument_of)
-        for node in filter(_is_update, self._module.graph.nodes):
+        for node in self._updates:
             target, source = node.all_input_nodes[0], node.all_input_nodes[-1]
             inputs[node] = inputs[target]
             inputs.setdefault(source, inputs[target])
@@ -214,7 +116,7 @@ class _Importer:
                 return lambda frame: frame.values[len(results) + index]
             if get_viewed(node) and not whole:
                 return None
-            entry = self._get(node)
+            entry = self._nodes.get(node)
             if not isinstance(entry, Value | Object):
                 return replay(entry, self._b.symbols, find)
             if node not in results:
@@ -225,34 +127,34 @@ class _Importer:
 
     def run(self, whole: bool) -> ImportedGraph:
         b = self._b
-        for node in self._module.graph.nodes:
+        for node in self._graph.nodes:
             self._visit(node)
         returned, get_outputs = self._import_outputs(whole)
 
-        values = [self._get(node) for node in returned]
-        results: list[_Declaration] = []
+        values = [self._nodes.get(node) for node in returned]
+        results: list[Declaration] = []
         for node, value in zip(returned, values, strict=True):
             fake: Any = node.meta.get("val")
             keeps_strides = isinstance(value, Value) and (not whole or _torch.is_dense(fake))
             results.append((value.type, self._spell_strides(fake) if keeps_strides else []))
-        for index, value in self._updates.items():
+        for node, value in self._nodes.new_values.items():
             values.append(value)
-            results.append((value.type, [f"xopt.updates = {index}"]))
+            results.append((value.type, [f"xopt.updates = {self._argument_of[node]}"]))
         b.location = ""
         b.write(f"return {join_names(values)} : {join_types(values)}" if values else "return")
 
         passed = b.symbols.get_passed()
         symbols = [(f"%s{number}: index", [f"xopt.symbol = {number}"]) for number in passed]
-        updates = filter(_is_update, self._module.graph.nodes)
         return ImportedGraph(
             device=b.device,
             constants=self._constants,
             get_scalars=b.symbols.compile_scalars(),
             symbol_scalars=list(passed.values()),
-            calls=self._calls,
+            calls=self._nodes.calls,
             get_outputs=get_outputs,
-            tensors=[i for x, i in self._argument_of.items() if isinstance(self._get(x), Value)],
-            updated=[self._argument_of[node.all_input_nodes[0]] for node in updates],
+            tensors=[i for x, i in self._argument_of.items() if isinstance(self._nodes.get(x), Value)],
+            updated=[self._argument_of[node.all_input_nodes[0]] for node in self._updates],
+            offsets={self._argument_of[x]: (self._names[x], offset) for x, offset in self._offsets.items()},
             arguments=self._arguments + symbols,
             results=results,
             body=b.lines,
@@ -267,11 +169,12 @@ def import_graph(
     `names` are the inputs' names in messages. With `whole`, the program returns every tensor of
     the output itself; otherwise views and inputs are left to `get_outputs`.
     """
+    env = _get_fake_mode(module.graph).shape_env
+    solved = env.replacements if env else {}
     with torch.no_grad(), _torch.enable_python_dispatcher():
         while True:
-            importer = _Importer(module, names)
-            before = importer.count_solved_symbols()
-            graph = importer.run(whole)
+            before = len(solved)
+            graph = _Importer(module, names).run(whole)
             # A guard that solves a symbol outdates the types that were already written.
-            if importer.count_solved_symbols() == before:
+            if len(solved) == before:
                 return graph

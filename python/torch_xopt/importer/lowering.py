@@ -1,5 +1,6 @@
 """Finds the IR for one ATen op: its own lowering, a view, or a decomposition into others."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ import torch
 from .. import _torch
 from .._torch import pytree
 from .builder import Builder, UnsupportedError, Value
+from .views import is_view, lower_view
 
 Op = _torch.OpOverload | _torch.OpOverloadPacket
 _Table = dict[Op, Callable[..., Any]]
@@ -17,10 +19,8 @@ aten = torch.ops.aten
 
 _LOWERINGS: _Table = {}
 _DECOMPOSITIONS: _Table = {}
-
-# Their results depend on more than the operand's elements in order.
-_OPAQUE_VIEWS = (aten.as_strided, aten._reshape_alias, aten._neg_view, aten._conj)
-
+# For ops that may not be defined yet: a pattern of the signature, and the lowering.
+_BY_SIGNATURE: dict[re.Pattern[str], Callable[..., Any]] = {}
 
 def _register(table: _Table, *ops: Op) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
@@ -31,7 +31,10 @@ def _register(table: _Table, *ops: Op) -> Callable[[Function], Function]:
 
 
 def lowers(*ops: Op) -> Callable[[Function], Function]:
-    """Registers `function(builder, fake result, *arguments)`, whose tensors are `Value`s."""
+    """Registers `function(builder, fake result, *arguments)`, whose tensors are `Value`s.
+
+    An op that updates arguments gives `Builder.update` their new values.
+    """
     return _register(_LOWERINGS, *ops)
 
 
@@ -40,28 +43,30 @@ def decomposes(*ops: Op) -> Callable[[Function], Function]:
     return _register(_DECOMPOSITIONS, *ops)
 
 
-def is_view(op: object) -> bool:
-    return op is aten._unsafe_view.default or (isinstance(op, _torch.OpOverload) and op.is_view)
+def lowers_signature(pattern: str) -> Callable[[Function], Function]:
+    """As `lowers`, for each op whose `_torch.get_signature` matches."""
+
+    def register(function: Function) -> Function:
+        _BY_SIGNATURE[re.compile(pattern)] = function
+        return function
+
+    return register
 
 
-def _look_up(table: _Table, op: _torch.OpOverload) -> Callable[..., Any] | None:
-    return table.get(op) or table.get(op.overloadpacket)
+def _find_lowering(op: _torch.OpOverload) -> Callable[..., Any] | None:
+    if lowering := _LOWERINGS.get(op) or _LOWERINGS.get(op.overloadpacket):
+        # A packet also has the `out=` forms.
+        return lowering if op in _LOWERINGS or not _torch.is_mutating(op) else None
+    if decomposition := _DECOMPOSITIONS.get(op) or _DECOMPOSITIONS.get(op.overloadpacket):
+        return lambda b, out, *args, **kwargs: _Decomposer(b).run(decomposition, args, kwargs)
+    if is_view(op):
+        return lambda b, out, *args, **kwargs: lower_view(b, op, out, args, kwargs)
+    signature = _torch.get_signature(op)
+    return next((f for pattern, f in _BY_SIGNATURE.items() if pattern.fullmatch(signature)), None)
 
 
 def has_lowering(op: object) -> bool:
-    if not isinstance(op, _torch.OpOverload) or _torch.is_mutating(op):
-        return False
-    return bool(_look_up(_LOWERINGS, op) or _look_up(_DECOMPOSITIONS, op) or is_view(op))
-
-
-def _lower_view(
-    b: Builder, op: _torch.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
-    if op.overloadpacket in _OPAQUE_VIEWS or op is aten.view.dtype:
-        raise UnsupportedError("it depends on the layout in memory")
-    source, *rest = args
-    views = op(b.make_fake(source), *rest, **kwargs)
-    return pytree.tree_map(lambda v: b.view(source, v.shape, v.stride(), v.storage_offset()), views)
+    return isinstance(op, _torch.OpOverload) and _find_lowering(op) is not None
 
 
 class _Decomposer(_torch.TorchDispatchMode):
@@ -85,38 +90,62 @@ class _Decomposer(_torch.TorchDispatchMode):
         self._values[fake] = value
         return fake
 
+    def _get_value(self, fake: torch.Tensor) -> Value:
+        if fake not in self._values:
+            raise UnsupportedError("its description uses a tensor that is not an argument")
+        return self._values[fake]
+
     def _get_values(self, fakes: Any) -> Any:
-        return pytree.tree_map_only(torch.Tensor, self._values.__getitem__, fakes)
+        return pytree.tree_map_only(torch.Tensor, self._get_value, fakes)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if _torch.is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
+        if op is aten.copy_.default:
+            self._builder.update(*self._get_values(args[:2]))
+            return args[0]
+        if op.namespace == "prim" or op is aten._assert_tensor_metadata.default:
+            return op(*args, **kwargs)
+        operands = self._get_values((args, kwargs))
+        if not has_lowering(op) or _torch.is_mutating(op):
+            raise UnsupportedError(f"xopt has no kernel for its part {op}")
         out = op(*args, **kwargs)
-        if isinstance(out, torch.Tensor | list | tuple):
-            values = lower(self._builder, op, self._get_values(args), self._get_values(kwargs), out)
-            self._values.update(
-                zip(pytree.tree_leaves(out), pytree.tree_leaves(values), strict=True)
-            )
+        values = lower(self._builder, op, operands[0], operands[1], out)
+        self._values.update(zip(pytree.tree_leaves(out), pytree.tree_leaves(values), strict=False))
         return out
+
+
+def lower_description(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The lowering of an op that `function` spells out in plain PyTorch, updates included."""
+
+    def lowering(b: Builder, out: Any, *args: Any, **kwargs: Any) -> Any:
+        results = _Decomposer(b).run(torch.func.functionalize(function), args, kwargs)
+        found, promised = (
+            [(x.dtype, tuple(x.sizes if isinstance(x, Value) else x.shape)) for x in pytree.tree_leaves(each) if x is not None]
+            for each in (results, out)
+        )
+        if found != promised:
+            raise ValueError(f"{function.__name__} gives {found}, but the op's fake gives {promised}")
+        return results
+
+    return lowering
 
 
 def lower(b: Builder, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
     """Returns values in the form of the fake result `out`, perhaps without its last ones."""
-    if not has_lowering(op):
-        raise UnsupportedError(f"xopt has no kernel for its part {op}")
-    if obstacle := b.get_obstacle(pytree.tree_leaves(out)[0]):
-        raise UnsupportedError(obstacle)
+    lowering = _find_lowering(op)
+    assert lowering
+    for fake in pytree.tree_leaves(out)[:1]:
+        if fake is not None and (obstacle := b.get_obstacle(fake)):
+            raise UnsupportedError(obstacle)
 
-    if lowering := _look_up(_LOWERINGS, op):
-        result = lowering(b, out, *args, **kwargs)
-    elif decomposition := _look_up(_DECOMPOSITIONS, op):
-        result = _Decomposer(b).run(decomposition, args, kwargs)
-    else:
-        result = _lower_view(b, op, args, kwargs)
+    def conform(value: Any, fake: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(conform, value, fake)]
+        return value and b.reshape(b.cast(value, fake.dtype), fake.shape)
 
-    def conform(value: Value, fake: torch.Tensor) -> Value:
-        return b.reshape(b.cast(value, fake.dtype), fake.shape)
-
-    return conform(result, out) if isinstance(result, Value) else [*map(conform, result, out)]
+    if op.namespace != "aten":
+        args, kwargs = _torch.unbind(op, _torch.bind(op, args, kwargs))
+    return conform(lowering(b, out, *args, **kwargs), out)

@@ -4,13 +4,11 @@ Views are taken again in PyTorch, from their base. A fallback then sees eager's 
 cost, and outputs share memory exactly as in eager.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import fx
 
-from .lowering import is_view
 from .symbols import Symbolic, Symbols, get_expr
 
 
@@ -20,14 +18,6 @@ class Frame(NamedTuple):
 
 
 Thunk = Callable[[Frame], Any]
-
-
-def get_viewed(node: fx.Node) -> fx.Node | None:
-    source = node.args[0] if node.args else None
-    if not isinstance(source, fx.Node):
-        return None
-    is_part = node.target is operator.getitem and is_view(source.target)
-    return source if is_part or is_view(node.target) else None
 
 
 def read(index: int) -> Thunk:

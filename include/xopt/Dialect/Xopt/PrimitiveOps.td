@@ -52,6 +52,21 @@ def Xopt_ViewOp : Xopt_Op<"view",
   let hasCanonicalizeMethod = 1;
 }
 
+def Xopt_ReinterpretOp : Xopt_Op<"reinterpret", [Pure]> {
+  let summary = "The same bytes, as elements of another type";
+  let description = [{
+    Only the last dimension changes. The result shares its source's memory, so an
+    update of it is an update of the source.
+
+    ```mlir
+    %keys = xopt.reinterpret %bytes : tensor<4x16xui8> to tensor<4x8xbf16>
+    ```
+  }];
+  let arguments = (ins Xopt_Tensor:$source);
+  let results = (outs Xopt_Tensor:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+}
+
 def Xopt_GatherOp : Xopt_Op<"gather",
     [Pure, AllElementTypesMatch<["source", "result"]>]> {
   let summary = "A view whose positions depend on index tensors";
@@ -99,7 +114,6 @@ def Xopt_ScatterOp : Xopt_TiedOp<"scatter", "&getDestMutable()",
     (`skip_negative` $skip_negative^)? attr-dict
     `:` type($updates) `into` type($dest) (`[` type($indices)^ `]`)?
   }];
-  let hasCanonicalizeMethod = 1;
 }
 
 def Xopt_CopyOp : Xopt_Op<"copy", [Pure, AllTypesMatch<["source", "result"]>]> {

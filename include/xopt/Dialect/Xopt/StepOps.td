@@ -11,7 +11,8 @@ def Xopt_CallOp : Xopt_StepOp<"call"> {
     Calls are never dropped, merged or reordered. `ties` gives for each result
     the operand that it updates, or -1; no other result shares memory with an
     operand. Tensors are row-major, unless `operand_strides` or `result_strides`
-    has a non-empty entry for them.
+    has a non-empty entry for them. A tied result with `windows` differs from its
+    operand only within them.
 
     ```mlir
     %out, %cache1 = xopt.call "mylib.append" id 0 (%x, %cache0) ties [-1, 1]
@@ -23,6 +24,7 @@ def Xopt_CallOp : Xopt_StepOp<"call"> {
                        OptionalAttr<DenseI64ArrayAttr>:$ties,
                        OptionalAttr<TypedArrayAttrBase<Xopt_ExprsAttr, "strides">>:$operand_strides,
                        OptionalAttr<TypedArrayAttrBase<Xopt_ExprsAttr, "strides">>:$result_strides,
+                       OptionalAttr<TypedArrayAttrBase<Xopt_WindowAttr, "windows">>:$windows,
                        DefaultValuedStrAttr<StrAttr, "">:$reason);
   let results = (outs Variadic<AnyTypeOf<[Xopt_Tensor, Xopt_ObjectType]>>:$outputs);
   let assemblyFormat = [{

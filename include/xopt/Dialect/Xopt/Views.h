@@ -27,6 +27,9 @@ AffineExpr getSourcePosition(IndexSpace &space, ViewOp view,
 Element lookThroughViews(IndexSpace &space, Element element);
 Value lookThroughViews(Value tensor);
 
+/// The first tensor that is neither a view nor a reinterpretation.
+Value getMemory(Value tensor);
+
 /// Whether the view has all of its source's elements, in their order.
 bool isReshape(ViewOp view);
 

@@ -46,7 +46,7 @@ def Xopt_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"];
   let extraClassDeclaration = [{
     /// The dims and symbols that expressions may use, for the parser.
     ::llvm::SmallVector<std::pair<::llvm::StringRef, ::mlir::AffineExpr>>
@@ -82,6 +82,20 @@ def Xopt_SizesAttr : Xopt_Attr<"Sizes", "sizes",
   let summary = "The value of each `?` of a tensor type, in order";
   let parameters = (ins ArrayRefParameter<"::mlir::AffineExpr">:$values);
   let assemblyFormat = "`<` custom<Sizes>($values) `>`";
+}
+
+def Xopt_WindowAttr : Xopt_Attr<"Window", "window"> {
+  let summary = "Elements of a call's result that the call may write";
+  let description = [{
+    `#xopt.window<1 [4, 8] at d0 * 24 + d1>` names the elements of result 1 that a
+    view with those sizes and that position would have.
+  }];
+  let parameters = (ins "unsigned":$result,
+                        ArrayRefParameter<"::mlir::AffineExpr">:$extents,
+                        "::mlir::AffineExpr":$position);
+  let assemblyFormat = [{
+    `<` $result ` ` `[` custom<Sizes>($extents) `]` `at` custom<Expr>($position) `>`
+  }];
 }
 
 def Xopt_ReduceKind : I32EnumAttr<"ReduceKind", "how elements are combined", [

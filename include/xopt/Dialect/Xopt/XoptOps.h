@@ -19,6 +19,9 @@ constexpr StringLiteral kSymbolAttr = "xopt.symbol";
 constexpr StringLiteral kUpdatesAttr = "xopt.updates";
 /// On a function: its ties hold in memory. Set by `xopt-eliminate-copies`.
 constexpr StringLiteral kInPlaceAttr = "xopt.in_place";
+/// On a scatter or a call: its results' layouts, so that finding one does not
+/// take a walk back along every earlier update. Set by `xopt-fuse`.
+constexpr StringLiteral kLayoutsAttr = "xopt.layouts";
 
 constexpr unsigned kMaxSymbols = 256;
 constexpr int64_t kMaxHeadSize = 256;
@@ -38,6 +41,9 @@ RankedTensorType getTensorType(ArrayRef<AffineExpr> sizes, Type elementType);
 
 /// The operand that `value` updates, or null.
 OpOperand *getTiedOperand(Value value);
+
+/// Whether a scatter, a call or a fusion overwrites this operand.
+bool isOverwritten(OpOperand &use);
 
 /// Hooks for the generated code.
 LogicalResult verifyTies(Operation *op);

@@ -17,6 +17,7 @@ from ..builder import (
 )
 from ..lowering import aten, lowers
 from ..symbols import Size, get_row_major_strides, get_static
+from ..views import WRITE_BACKS
 
 Fake = torch.Tensor
 # For each dimension of a tensor, what selects along it: a dimension of the elements that are
@@ -41,7 +42,7 @@ def _address(b: Builder, target: Value, sizes: Sizes, selectors: Selectors) -> t
             strides[selector] = stride
     if not indices:
         raise UnsupportedError("the indexed tensor has no dimension")
-    text = f"[{join_names(indices)}] below <{b.spell(bounds)}> at {b.spell_position(strides)}"
+    text = f"[{join_names(indices)}] below <{b.spell(bounds)}> at <{b.spell_position(strides)}>"
     return target.name + text, f"{target.type}[{join_types(indices)}]"
 
 
@@ -159,16 +160,12 @@ def _index_fill(
 
 def _write_view(view: Any, b: Builder, out: Fake, x: Value, new: Value, *args: Any) -> Value:
     part = view(b.make_fake(x), *args)
-    new = b.operand(new, x.dtype, part.shape)
     position = b.spell_position(part.stride(), part.storage_offset())
-    return b.emit(
-        x.dtype, x.sizes, f"xopt.scatter {new.name} into {x.name} at {position} : {new.type} into"
-    )
+    return b.scatter(b.operand(new, x.dtype, part.shape), x, position)
 
 
-lowers(aten.slice_scatter.default)(functools.partial(_write_view, aten.slice.Tensor))
-lowers(aten.select_scatter.default)(functools.partial(_write_view, aten.select.int))
-lowers(aten.diagonal_scatter.default)(functools.partial(_write_view, aten.diagonal.default))
+for _scatter_op, _view in WRITE_BACKS.items():
+    lowers(_scatter_op)(functools.partial(_write_view, _view))
 
 
 @lowers(aten.cat.default)

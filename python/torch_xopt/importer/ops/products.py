@@ -54,7 +54,7 @@ def _addmm(
 def _attention(
     op: _torch.OpOverload, b: Builder, out: Any, *args: Any, **kwargs: Any
 ) -> list[Value]:
-    named = _torch.name_arguments(op, args) | kwargs
+    named = _torch.bind(op, args, kwargs)
     query, key, value = args[:3]
     if len(query.sizes) != 4 or (get_static(query.sizes[2]) or math.inf) > _MAX_QUERIES:
         raise UnsupportedError(

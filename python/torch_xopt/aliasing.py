@@ -1,0 +1,71 @@
+"""Two cases in which AOTAutograd would give a wrong value without a word."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from . import _torch
+
+_log = logging.getLogger("torch_xopt")
+
+
+def _get_updated(node: fx.Node) -> Any:
+    """What the node updates element by element, if anything."""
+    name = str(getattr(node.target, "__name__", node.target)).split(".")[0]
+    operators = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
+    if name in (*operators, "copy_") or (name.endswith("_") and _torch.is_pointwise(name)):
+        return node.args[0]
+    return node.kwargs.get("out")
+
+
+def refuse_self_overlap(module: fx.GraphModule) -> None:
+    """Functionalization adds up the updates of an expanded tensor, which eager refuses."""
+    for node in module.graph.nodes:
+        updated = _get_updated(node) if node.op in ("call_function", "call_method") else None
+        meta = updated.meta if isinstance(updated, fx.Node) else {}
+        tensor = meta.get("example_value", meta.get("val"))
+        if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+            pairs = zip(tensor.shape, tensor.stride(), strict=True)
+            if any(isinstance(stride, int) and stride == 0 and size > 1 for size, stride in pairs):
+                raise RuntimeError(
+                    f"{node.name} updates {updated}, whose elements overlap in memory; clone it first"
+                )
+
+
+def guard_merged_inputs(
+    compiled: Callable[..., Any],
+    module: fx.GraphModule,
+    names: Sequence[str],
+    inputs: Sequence[Any],
+    merged: Sequence[int],
+) -> Callable[..., Any]:
+    """AOTAutograd replaces inputs that share updated memory by their base, at fixed offsets.
+
+    `merged` has one input of each such group. Calls whose inputs lie otherwise run in eager.
+    """
+    members = [
+        (i, first)
+        for first in merged
+        for i, x in enumerate(inputs)
+        if isinstance(x, torch.Tensor) and _torch.shares_memory(x, inputs[first])
+    ]
+
+    def describe(args: Sequence[Any]) -> list[tuple[Any, ...]]:
+        return [
+            (_torch.shares_memory(args[i], args[first]), args[i].storage_offset(), _torch.get_base_layout(args[i]))
+            for i, first in members
+        ]
+
+    traced = describe(inputs)
+
+    def run(*args: Any) -> Any:
+        if describe(args) == traced:
+            return compiled(*args)
+        listed = ", ".join(repr(names[i]) for i, _ in members)
+        _log.warning("xopt: runs in PyTorch: %s no longer share memory as when compiled", listed)
+        return module(*args)
+
+    return run if members else compiled
