@@ -34,6 +34,7 @@ xopt_add_library(XoptAnalysis
   LINK XoptDialect MLIRFuncDialect MLIRMathDialect)
 
 xopt_add_library(XoptTransforms
+  Transforms/Copies/Conflicts.cpp
   Transforms/Copies/Copies.cpp
   Transforms/Copies/EliminateCopies.cpp
   Transforms/Decompose.cpp

@@ -11,8 +11,9 @@ namespace mlir::xopt {
 #include "xopt/Passes.h.inc"
 
 /// From a program to a plan and `gpu` dialect kernels.
-void buildPipeline(OpPassManager &passes, const EliminateCopiesOptions &copies = {},
- const GenerateKernelsOptions &kernels = {});
+void buildPipeline(OpPassManager &passes,
+                   const EliminateCopiesOptions &copies = {},
+                   const GenerateKernelsOptions &kernels = {});
 
 /// Registers that as `xopt-pipeline`.
 void registerPipeline();

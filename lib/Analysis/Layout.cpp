@@ -57,7 +57,8 @@ static Layout getLayout(Type type, Attribute strides, bool aligned) {
 }
 
 static Layout getLayout(Type type, DictionaryAttr attrs) {
-  return attrs ? getLayout(type, attrs.get(kStridesAttr), !attrs.get(kUnalignedAttr))
+  return attrs ? getLayout(type, attrs.get(kStridesAttr),
+                           !attrs.get(kUnalignedAttr))
                : Layout::get(type);
 }
 
@@ -70,12 +71,16 @@ static Value getLayoutSource(Value tensor) {
   Operation *op = tensor.getDefiningOp();
   OpOperand *tied = getTiedOperand(tensor);
   if (auto fusion = dyn_cast<FusionOp>(op)) {
-    Value root = fusion.getBody()->getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber());
+    Value root = fusion.getBody()->getTerminator()->getOperand(
+        cast<OpResult>(tensor).getResultNumber());
     Operation *producer = root.getDefiningOp();
-    if (tied ? isa_and_present<ScatterOp>(producer) : isa_and_present<CopyOp>(producer))
+    if (tied ? isa_and_present<ScatterOp>(producer)
+             : isa_and_present<CopyOp>(producer))
       return root;
   }
-  return tied && isOverwritten(*tied) && !op->hasAttr(kLayoutsAttr) ? tied->get() : nullptr;
+  return tied && isOverwritten(*tied) && !op->hasAttr(kLayoutsAttr)
+             ? tied->get()
+             : nullptr;
 }
 
 Layout xopt::getLayout(Value tensor) {
@@ -83,12 +88,14 @@ Layout xopt::getLayout(Value tensor) {
     tensor = source;
   Type type = tensor.getType();
   if (auto argument = dyn_cast<BlockArgument>(tensor))
-    return ::getLayout(type, cast<func::FuncOp>(argument.getOwner()->getParentOp())
-                                 .getArgAttrDict(argument.getArgNumber()));
+    return ::getLayout(type,
+                       cast<func::FuncOp>(argument.getOwner()->getParentOp())
+                           .getArgAttrDict(argument.getArgNumber()));
 
   Operation *op = tensor.getDefiningOp();
   unsigned index = cast<OpResult>(tensor).getResultNumber();
-  if (auto layouts = op->getAttrOfType<ArrayAttr>(kLayoutsAttr); layouts && getTiedOperand(tensor))
+  if (auto layouts = op->getAttrOfType<ArrayAttr>(kLayoutsAttr);
+      layouts && getTiedOperand(tensor))
     return ::getLayout(type, cast<DictionaryAttr>(layouts[index]));
   if (auto call = dyn_cast<CallOp>(op); call && call.getResultStrides())
     return ::getLayout(type, call.getResultStridesAttr()[index], true);
@@ -103,7 +110,8 @@ Layout xopt::getLayout(Value tensor) {
 
 std::optional<Layout> xopt::getReinterpretedLayout(ReinterpretOp op) {
   return getLayout(op.getSource())
-      .reinterpret(getElementBytes(op.getSource().getType()), getElementBytes(op.getType()));
+      .reinterpret(getElementBytes(op.getSource().getType()),
+                   getElementBytes(op.getType()));
 }
 
 /// For each tied result, its operand's layout.
@@ -118,7 +126,8 @@ static SmallVector<Attribute> describeLayouts(Operation *op) {
 }
 
 void xopt::recordLayouts(Operation *op) {
-  op->setAttr(kLayoutsAttr, ArrayAttr::get(op->getContext(), describeLayouts(op)));
+  op->setAttr(kLayoutsAttr,
+              ArrayAttr::get(op->getContext(), describeLayouts(op)));
 }
 
 LogicalResult xopt::verifyRecordedLayouts(Operation *op) {
@@ -133,8 +142,10 @@ LogicalResult xopt::verifyRecordedLayouts(Operation *op) {
            (claims.contains(kUnalignedAttr) || !facts.contains(kUnalignedAttr));
   };
   auto list = dyn_cast<ArrayAttr>(recorded);
-  if (!list || !isa<ScatterOp, CallOp>(op) || !llvm::equal(list, describeLayouts(op), follows))
-    return op->emitOpError() << "has '" << kLayoutsAttr << "' that its operands do not give";
+  if (!list || !isa<ScatterOp, CallOp>(op) ||
+      !llvm::equal(list, describeLayouts(op), follows))
+    return op->emitOpError()
+           << "has '" << kLayoutsAttr << "' that its operands do not give";
   return success();
 }
 
@@ -149,7 +160,8 @@ std::optional<Layout> xopt::getRequiredLayout(OpOperand &use) {
     return std::nullopt;
   if (auto call = dyn_cast<CallOp>(use.getOwner())) {
     ArrayAttr list = call.getOperandStridesAttr();
-    return ::getLayout(type, list ? list[use.getOperandNumber()] : nullptr, true);
+    return ::getLayout(type, list ? list[use.getOperandNumber()] : nullptr,
+                       true);
   }
   if (auto ret = dyn_cast<func::ReturnOp>(use.getOwner());
       ret && !getUpdatedArgument(use))

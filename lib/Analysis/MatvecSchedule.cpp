@@ -47,8 +47,7 @@ SmallVector<Element> xopt::getOutputs(IndexSpace &space,
                                       AffineExpr item) {
   Exprs columns{item};
   if (int64_t distance = section.pairDistance) {
-    AffineExpr first =
-        getPairStart(item, distance);
+    AffineExpr first = getPairStart(item, distance);
     columns = {first, first + distance};
   }
 

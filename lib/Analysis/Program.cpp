@@ -43,7 +43,8 @@ static LogicalResult verifyOp(Operation *op) {
   if (!isa_and_present<XoptDialect>(op->getDialect()) && !isElementwise(op) &&
       !isa<tensor::ConcatOp>(op))
     return op->emitOpError("is not supported in an xopt program");
-  if (isa<CallOp, FusionOp, ReinterpretOp>(op) && !isa<func::FuncOp>(op->getParentOp()))
+  if (isa<CallOp, FusionOp, ReinterpretOp>(op) &&
+      !isa<func::FuncOp>(op->getParentOp()))
     return op->emitOpError("cannot be part of a fusion");
   for (Type type : llvm::concat<Type>(llvm::to_vector(op->getOperandTypes()),
                                       llvm::to_vector(op->getResultTypes())))
@@ -161,7 +162,8 @@ static bool isReadable(OpOperand &use) {
   Value value = use.get();
   if (isa<MatmulOp>(use.getOwner()))
     return isBlasCompatible(value);
-  if (value.getDefiningOp<ViewOp>() && (!isAlias(value) || isa<ViewOp>(use.getOwner())))
+  if (value.getDefiningOp<ViewOp>() &&
+      (!isAlias(value) || isa<ViewOp>(use.getOwner())))
     return false;
   if (auto reinterpret = dyn_cast<ReinterpretOp>(use.getOwner()))
     return getReinterpretedLayout(reinterpret).has_value();
@@ -174,7 +176,8 @@ FailureOr<func::FuncOp> xopt::getFusedProgram(ModuleOp module) {
   if (failed(program))
     return failure();
   for (Operation &op : program->front()) {
-    if (!isa<FusionOp, CallOp, MatmulOp, ViewOp, ReinterpretOp, EmptyOp, func::ReturnOp>(op))
+    if (!isa<FusionOp, CallOp, MatmulOp, ViewOp, ReinterpretOp, EmptyOp,
+             func::ReturnOp>(op))
       return op.emitOpError("is outside any fusion; run xopt-fuse first");
     for (OpOperand &use : op.getOpOperands())
       if (!isReadable(use))

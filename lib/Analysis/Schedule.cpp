@@ -60,7 +60,8 @@ static int64_t findPairDistance(const Kernel &kernel, AffineExpr count) {
   for (Value root : kernel.roots)
     trace.visitRoot(root, position);
   for (RotaryEmbeddingOp rotary : rotaries)
-    if (getNumElements(rotary) == count && trace.positions.lookup(rotary).contains(position))
+    if (getNumElements(rotary) == count &&
+        trace.positions.lookup(rotary).contains(position))
       return getPairDistance(rotary);
   return 0;
 }
@@ -129,8 +130,9 @@ std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
       llvm::count_if(kernel.ops, std::not_fn(isFree)) > ptrdiff_t{kMaxOps} ||
       getOps<tensor::ConcatOp>(kernel).size() > kMaxConcats)
     return std::nullopt;
-  if (llvm::any_of(kernel.ops,
-                   llvm::IsaPred<UnifiedAttentionOp, FusedAddRmsNormOp, ReinterpretOp>))
+  if (llvm::any_of(
+          kernel.ops,
+          llvm::IsaPred<UnifiedAttentionOp, FusedAddRmsNormOp, ReinterpretOp>))
     return std::nullopt;
   for (ScatterOp scatter : getOps<ScatterOp>(kernel))
     if (!canRunScatter(kernel, scatter))

@@ -31,7 +31,8 @@ FailureOr<func::FuncOp> Outliner::outline(FusionOp fusion) {
   for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
     function->setArgAttrs(index, getLayout(input).toAttr(builder.getContext()));
   for (auto [index, output] : llvm::enumerate(fusion.getResults()))
-    function->setResultAttrs(index, getLayout(output).toAttr(builder.getContext()));
+    function->setResultAttrs(index,
+                             getLayout(output).toAttr(builder.getContext()));
   IRMapping mapping;
   fusion.getRegion().cloneInto(&function->getBody(), mapping);
   Operation *yield = function->front().getTerminator();

@@ -3,7 +3,8 @@
 
 using namespace mlir;
 
-void xopt::buildPipeline(OpPassManager &passes, const EliminateCopiesOptions &copies,
+void xopt::buildPipeline(OpPassManager &passes,
+                         const EliminateCopiesOptions &copies,
                          const GenerateKernelsOptions &kernels) {
   passes.addPass(createRecognize());
   passes.addPass(createDecompose());
@@ -18,9 +19,12 @@ namespace {
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   xopt::GenerateKernelsOptions defaults;
   Option<bool> keepCopies{*this, "keep-copies"};
-  Option<int64_t> multiprocessors{*this, "multiprocessors", llvm::cl::init(defaults.multiprocessors)};
-  Option<int64_t> matvecThreads{*this, "matvec-threads", llvm::cl::init(defaults.matvecThreads)};
-  Option<int64_t> matvecLoads{*this, "matvec-loads", llvm::cl::init(defaults.matvecLoads)};
+  Option<int64_t> multiprocessors{*this, "multiprocessors",
+                                  llvm::cl::init(defaults.multiprocessors)};
+  Option<int64_t> matvecThreads{*this, "matvec-threads",
+                                llvm::cl::init(defaults.matvecThreads)};
+  Option<int64_t> matvecLoads{*this, "matvec-loads",
+                              llvm::cl::init(defaults.matvecLoads)};
 };
 } // namespace
 
@@ -29,6 +33,7 @@ void xopt::registerPipeline() {
       "xopt-pipeline", "Compiles a program to a plan and gpu dialect kernels",
       [](OpPassManager &passes, const PipelineOptions &options) {
         buildPipeline(passes, {options.keepCopies},
-                      {options.multiprocessors, options.matvecThreads, options.matvecLoads});
+                      {options.multiprocessors, options.matvecThreads,
+                       options.matvecLoads});
       });
 }

@@ -31,11 +31,15 @@ static AffineExpr launch(KernelBuilder &b, AffineExpr count) {
 }
 
 /// A thread takes a run of first elements, and the run of their partners.
-static void emitPairs(KernelBuilder &b, Evaluator &evaluator, const MapSchedule &schedule) {
+static void emitPairs(KernelBuilder &b, Evaluator &evaluator,
+                      const MapSchedule &schedule) {
   int64_t distance = schedule.pairDistance;
   AffineExpr pairs = b.space.simplify(schedule.count.floorDiv(2));
-  int64_t width = distance == 1 ? fitWidth(std::max<int64_t>(evaluator.getVectorWidth() / 2, 1), pairs)
-                                : fitWidth(evaluator.getVectorWidth(), b.space.constant(distance));
+  int64_t width =
+      distance == 1
+          ? fitWidth(std::max<int64_t>(evaluator.getVectorWidth() / 2, 1),
+                     pairs)
+          : fitWidth(evaluator.getVectorWidth(), b.space.constant(distance));
   AffineExpr chunks = b.space.simplify(pairs.floorDiv(width));
   b.whenBelow(launch(b, chunks), chunks, [&](AffineExpr chunk) {
     AffineExpr first = getPairStart(chunk * width, distance);

@@ -290,7 +290,8 @@ bool IndexSpace::isNonNegative(AffineExpr expr) {
   return simplifier.isNonNegative(simplifier.simplify(expr));
 }
 
-std::optional<std::pair<AffineExpr, AffineExpr>> IndexSpace::getLinearBounds(AffineExpr expr) {
+std::optional<std::pair<AffineExpr, AffineExpr>>
+IndexSpace::getLinearBounds(AffineExpr expr) {
   Simplifier simplifier(context, extents);
   Polynomial value = simplifier.simplify(expr);
   for (const auto &term : value.getTerms())
@@ -316,7 +317,8 @@ std::optional<int64_t> xopt::asConstant(AffineExpr expr) {
 }
 
 AffineExpr xopt::product(MLIRContext *context, ArrayRef<AffineExpr> sizes) {
-  AffineExpr result = sizes.empty() ? getAffineConstantExpr(1, context) : sizes.front();
+  AffineExpr result =
+      sizes.empty() ? getAffineConstantExpr(1, context) : sizes.front();
   for (AffineExpr size : sizes.drop_front(!sizes.empty()))
     result = result * size;
   return normalize(result);

@@ -85,12 +85,14 @@ static Error writeBundle(llvm::Module &kernels, const std::string &plan,
   const std::string &folder = options.output;
   if (folder == "-")
     return llvm::createStringError("a bundle is a folder; name it with -o");
-  
+
   if (std::error_code error = llvm::sys::fs::create_directories(folder))
     return llvm::createFileError(folder, error);
-  if (Error error = options.emulate
-          ? write(folder + "/kernels.so", linkForEmulator(kernels))
-          : write(folder + "/kernels.cubin", assemble(compileForGpu(kernels, options.arch), options)))
+  if (Error error =
+          options.emulate
+              ? write(folder + "/kernels.so", linkForEmulator(kernels))
+              : write(folder + "/kernels.cubin",
+                      assemble(compileForGpu(kernels, options.arch), options)))
     return error;
   return write(folder + "/plan.json", plan);
 }

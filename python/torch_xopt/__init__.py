@@ -7,4 +7,13 @@ from .graphs import compile_fx, import_fx
 from .report import Finding, Report
 from .toolchain import CompileError
 
-__all__ = ["CompileError", "Finding", "Report", "compile_fx", "describe", "explain", "import_fx", "replace"]
+__all__ = [
+    "CompileError",
+    "Finding",
+    "Report",
+    "compile_fx",
+    "describe",
+    "explain",
+    "import_fx",
+    "replace",
+]

@@ -1,8 +1,9 @@
 """Every use of PyTorch's private APIs."""
 
+import contextlib
 import dataclasses
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import sympy
@@ -11,6 +12,7 @@ from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized,
@@ -22,9 +24,10 @@ from torch._higher_order_ops.triton_kernel_wrap import (
     triton_kernel_wrapper_functional,
     triton_kernel_wrapper_mutation,
 )
+from torch._inductor import config as inductor_config
 from torch._ops import OpOverload, OpOverloadPacket
-from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 from torch._prims_common import clone_preserve_strides
+from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -89,7 +92,8 @@ def get_signature(op: OpOverload) -> str:
     """The schema without defaults or alias sets, as in `ns::f(Tensor! x, int n) -> ()`."""
     schema = op._schema
     arguments = [f"{x.type}{'!' * x.is_write} {x.name}" for x in schema.arguments]
-    return f"{schema.name}({', '.join(arguments)}) -> ({', '.join(str(x.type) for x in schema.returns)})"
+    results = [str(x.type) for x in schema.returns]
+    return f"{schema.name}({', '.join(arguments)}) -> ({', '.join(results)})"
 
 
 def get_updated_names(op: OpOverload) -> list[str]:
@@ -136,6 +140,26 @@ def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
+@contextlib.contextmanager
+def safe_tracing(inputs: Sequence[Any]) -> Iterator[None]:
+    """Turns off two parts of AOTAutograd that can give wrong values.
+
+    `auto_functionalized_v2` records views by strides and offsets that their base may have lost.
+    Outputs' views are replayed from the wrong tensor if inputs share memory.
+    """
+    strided = [
+        x
+        for x in inputs
+        if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
+    ]
+    are_apart = len({x.untyped_storage()._cdata for x in strided}) == len(strided)
+    with (
+        inductor_config.patch(enable_auto_functionalized_v2=False),
+        functorch_config.patch(view_replay_for_aliased_outputs=are_apart),
+    ):
+        yield
+
+
 def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     """Tells AOTAutograd to pass the arguments as one list."""
     runner._boxed_call = True  # type: ignore[attr-defined]
@@ -144,13 +168,16 @@ def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
 
 def get_base_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
     base = tensor._base
-    return (tensor.untyped_storage().nbytes(), base is not None and (base.shape, base.stride(), base.storage_offset()))
+    return (
+        tensor.untyped_storage().nbytes(),
+        base is not None and (base.shape, base.stride(), base.storage_offset()),
+    )
 
 
 def find_merged_inputs(graph: fx.Graph) -> list[int]:
     """For each input that AOTAutograd made from several of Dynamo's: the index of one of those."""
     descriptors = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
-    return [x.base_of.idx for x in descriptors if hasattr(getattr(x, "base_of", None), "idx")]  # type: ignore[union-attr]
+    return [x.base_of.idx for x in descriptors if hasattr(getattr(x, "base_of", None), "idx")]
 
 
 def is_pointwise(name: str) -> bool:
@@ -204,7 +231,7 @@ def functionalize(
             return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
 
     inputs = pytree.tree_map_only(FakeTensor, adopt, inputs)
-    with torch.no_grad(), fx.traceback.preserve_node_meta():
+    with torch.no_grad(), safe_tracing(()), fx.traceback.preserve_node_meta():
         traced = make_fx(functional, tracing_mode=mode, _allow_non_fake_inputs=True)(*inputs)
     traced.graph.eliminate_dead_code()
     return traced
@@ -226,8 +253,8 @@ def build_rewriter(
     from torch._inductor import pattern_matcher
     from torch._inductor.virtualized import V
 
-    def trace(function: Any, args: Any, **unused: Any) -> fx.GraphModule:
-        return functionalize(function, args)
+    def trace(fn: Any, *args: Any, **kwargs: Any) -> fx.GraphModule:
+        return functionalize(fn, args[0])
 
     rules: Any = pattern_matcher.PatternMatcherPass()
     pattern_matcher.register_replacement(pattern, replacement, list(inputs), trace, rules)

@@ -15,7 +15,18 @@ _log = logging.getLogger("torch_xopt")
 def _get_updated(node: fx.Node) -> Any:
     """What the node updates element by element, if anything."""
     name = str(getattr(node.target, "__name__", node.target)).split(".")[0]
-    operators = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
+    operators = (
+        "iadd",
+        "isub",
+        "imul",
+        "itruediv",
+        "ifloordiv",
+        "imod",
+        "ipow",
+        "iand",
+        "ior",
+        "ixor",
+    )
     if name in (*operators, "copy_") or (name.endswith("_") and _torch.is_pointwise(name)):
         return node.args[0]
     return node.kwargs.get("out")
@@ -31,7 +42,7 @@ def refuse_self_overlap(module: fx.GraphModule) -> None:
             pairs = zip(tensor.shape, tensor.stride(), strict=True)
             if any(isinstance(stride, int) and stride == 0 and size > 1 for size, stride in pairs):
                 raise RuntimeError(
-                    f"{node.name} updates {updated}, whose elements overlap in memory; clone it first"
+                    f"{node.name} updates {updated}, whose elements overlap; clone it first"
                 )
 
 
@@ -46,6 +57,8 @@ def guard_merged_inputs(
 
     `merged` has one input of each such group. Calls whose inputs lie otherwise run in eager.
     """
+    if not merged:
+        return compiled
     members = [
         (i, first)
         for first in merged
@@ -55,17 +68,29 @@ def guard_merged_inputs(
 
     def describe(args: Sequence[Any]) -> list[tuple[Any, ...]]:
         return [
-            (_torch.shares_memory(args[i], args[first]), args[i].storage_offset(), _torch.get_base_layout(args[i]))
+            (
+                _torch.shares_memory(args[i], args[first]),
+                args[i].storage_offset(),
+                _torch.get_base_layout(args[i]),
+            )
             for i, first in members
         ]
 
     traced = describe(inputs)
+    # PyTorch 2.11 returns the wrong view in place of such an input itself.
+    examples = [id(x.meta.get("example_value")) for x in module.graph.find_nodes(op="placeholder")]
+    outputs: Any = module.graph.output_node().args[0]
+    found = [id(x.meta.get("example_value", x)) if isinstance(x, fx.Node) else 0 for x in outputs]
+    returned = {
+        i: examples.index(example) for i, example in enumerate(found) if example in examples
+    }
 
     def run(*args: Any) -> Any:
         if describe(args) == traced:
-            return compiled(*args)
+            results = compiled(*args)
+            return [args[returned[i]] if i in returned else x for i, x in enumerate(results)]
         listed = ", ".join(repr(names[i]) for i, _ in members)
         _log.warning("xopt: runs in PyTorch: %s no longer share memory as when compiled", listed)
         return module(*args)
 
-    return run if members else compiled
+    return run

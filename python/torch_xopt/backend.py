@@ -35,9 +35,11 @@ def lower_dynamo_graph(
     def backward_compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
         return _torch.box(build(graph, import_graph(graph)))
 
-    compiled: Callable[..., Any] = _torch.aot_autograd(
+    trace = _torch.aot_autograd(
         fw_compiler=compiler, bw_compiler=backward_compiler, keep_inference_input_mutations=True
-    )(module, inputs)
+    )
+    with _torch.safe_tracing(inputs):
+        compiled = trace(module, inputs)
     return guard_merged_inputs(compiled, module, names, inputs, merged)
 
 

@@ -24,7 +24,9 @@ def describe(op: Any) -> Callable[[Function], Function]:
     return register
 
 
-def replace(pattern: Callable[..., Any], replacement: Callable[..., Any], inputs: Sequence[Any]) -> None:
+def replace(
+    pattern: Callable[..., Any], replacement: Callable[..., Any], inputs: Sequence[Any]
+) -> None:
     """Computes `replacement` wherever a graph computes `pattern`.
 
     Both take the same tensors and update none. `inputs` are examples of those, for tracing.

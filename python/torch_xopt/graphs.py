@@ -17,9 +17,13 @@ def _get_placeholders(module: fx.GraphModule) -> list[fx.Node]:
     return list(module.graph.find_nodes(op="placeholder"))
 
 
-def _retrace(module: fx.GraphModule, inputs: Sequence[Any], *, symbolic: bool = False) -> fx.GraphModule:
+def _retrace(
+    module: fx.GraphModule, inputs: Sequence[Any], *, symbolic: bool = False
+) -> fx.GraphModule:
     def run(*args: Any) -> Any:
-        return _torch.pytree.tree_leaves(fx.Interpreter(module).run(*args, enable_io_processing=False))
+        return _torch.pytree.tree_leaves(
+            fx.Interpreter(module).run(*args, enable_io_processing=False)
+        )
 
     refuse_self_overlap(module)
     return _torch.functionalize(run, inputs, "symbolic" if symbolic else "fake")

@@ -47,7 +47,9 @@ def rms_norm(result: Tensor, input: Tensor, weight: Tensor | None, epsilon: floa
 
 
 @_define("Tensor(a!) input, Tensor(b!) residual, Tensor? weight, float epsilon")
-def fused_add_rms_norm(input: Tensor, residual: Tensor, weight: Tensor | None, epsilon: float) -> None:
+def fused_add_rms_norm(
+    input: Tensor, residual: Tensor, weight: Tensor | None, epsilon: float
+) -> None:
     _expect("residual", residual, input.shape)
     total = input + residual
     normed = _normalize(total, weight, epsilon)
@@ -55,25 +57,41 @@ def fused_add_rms_norm(input: Tensor, residual: Tensor, weight: Tensor | None, e
     input.copy_(normed)
 
 
-@_define("Tensor positions, Tensor(a!) query, Tensor(b!)? key, int head_size, Tensor cos_sin_cache, bool is_neox")
+@_define(
+    "Tensor positions, Tensor(a!) query, Tensor(b!)? key, int head_size, "
+    "Tensor cos_sin_cache, bool is_neox"
+)
 def rotary_embedding(
-    positions: Tensor, query: Tensor, key: Tensor | None, head_size: int, cos_sin_cache: Tensor, is_neox: bool
+    positions: Tensor,
+    query: Tensor,
+    key: Tensor | None,
+    head_size: int,
+    cos_sin_cache: Tensor,
+    is_neox: bool,
 ) -> None:
     # As an `int`, a symbolic size becomes a fixed one.
     width, head_size = int(cos_sin_cache.shape[1]), int(head_size)
     if width % 2 != 0 or width > head_size:
-        raise ValueError(f"expected cos_sin_cache to have an even width up to {head_size}, found {width}")
+        raise ValueError(
+            f"expected cos_sin_cache to have an even width up to {head_size}, found {width}"
+        )
     tokens, pair_dim = positions.shape, -2 if is_neox else -1
     pairs = (2, width // 2) if is_neox else (width // 2, 2)
     tables = F.embedding(positions, cos_sin_cache).float().chunk(2, -1)
-    cos, sin = (x.unsqueeze(pair_dim).expand(*tokens, *pairs).reshape(*tokens, 1, width) for x in tables)
+    cos, sin = (
+        x.unsqueeze(pair_dim).expand(*tokens, *pairs).reshape(*tokens, 1, width) for x in tables
+    )
 
     parts = []
     for name, tensor in {"query": query, "key": key}.items():
         if tensor is not None:
             is_flat = tensor.ndim == positions.ndim + 1
             heads = tensor.shape[-1] // head_size if is_flat else tensor.shape[-2]
-            _expect(name, tensor, [*tokens, heads * head_size] if is_flat else [*tokens, heads, head_size])
+            _expect(
+                name,
+                tensor,
+                [*tokens, heads * head_size] if is_flat else [*tokens, heads, head_size],
+            )
             parts.append(tensor.view(*tokens, heads, head_size)[..., :width])
     for part in parts:
         x = part.float()

@@ -50,3 +50,60 @@ func.func @roundings_and_calls_stay(%x: tensor<8xf32>) -> tensor<8xf32> {
   xopt.call "log" id 0 (%x) : (tensor<8xf32>) -> ()
   return %wide : tensor<8xf32>
 }
+
+// -----
+
+!base = tensor<?x24xf32, #xopt.sizes<s0>>
+!part = tensor<?x8xf32, #xopt.sizes<s0>>
+
+// CHECK-LABEL: @a_call_has_already_written_back
+// CHECK-NEXT: %[[NEW:.*]] = xopt.call
+// CHECK-NEXT: return %[[NEW]]
+func.func @a_call_has_already_written_back(%qkv: !base) -> !base {
+  %new = xopt.call "rotary" id 0 (%qkv) ties [0] {windows = [
+    #xopt.window<0 [s0, 8] at d0 * 24 + d1>, #xopt.window<0 [s0, 2, 4] at d0 * 24 + d1 * 4 + d2 + 8>
+  ]} : (!base) -> !base
+  %q = xopt.view %new at <d0 * 24 + d1> : !base to !part
+  %k = xopt.view %new at <d0 * 24 + d1 + 8> : !base to !part
+  %a = xopt.scatter %q into %qkv at <d0 * 24 + d1> : !part into !base
+  %b = xopt.scatter %k into %a at <d0 * 24 + d1 + 8> : !part into !base
+  return %b : !base
+}
+
+// -----
+
+// CHECK-LABEL: @only_part_is_written_back
+// CHECK: xopt.scatter
+func.func @only_part_is_written_back(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %new = xopt.call "op" id 0 (%x) ties [0] {windows = [#xopt.window<0 [5] at d0>]}
+      : (tensor<8xf32>) -> tensor<8xf32>
+  %part = xopt.view %new at <d0> : tensor<8xf32> to tensor<4xf32>
+  %y = xopt.scatter %part into %x at <d0> : tensor<4xf32> into tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+!base = tensor<?x24xf32, #xopt.sizes<s0>>
+!part = tensor<?x8xf32, #xopt.sizes<s0>>
+
+// CHECK-LABEL: @readers_go_to_the_source
+// CHECK-NEXT: %[[V:.*]] = xopt.view %arg0 at <d0 * 24 + d1 + 16>
+// CHECK-NEXT: return %arg1, %[[V]]
+func.func @readers_go_to_the_source(%qkv: !base, %rotated: !part) -> (!part, !part) {
+  %new = xopt.scatter %rotated into %qkv at <d0 * 24 + d1 + 8> : !part into !base
+  %k = xopt.view %new at <d0 * 24 + d1 + 8> : !base to !part
+  %v = xopt.view %new at <d0 * 24 + d1 + 16> : !base to !part
+  return %k, %v : !part, !part
+}
+
+// -----
+
+// CHECK-LABEL: @a_view_of_another_type
+// CHECK-NEXT: %[[ALL:.*]] = xopt.reinterpret %arg0 : tensor<4x16xui8> to tensor<4x4xf32>
+// CHECK-NEXT: xopt.view %[[ALL]] at <d0 + 8>
+func.func @a_view_of_another_type(%bytes: tensor<4x16xui8>) -> tensor<4xf32> {
+  %row = xopt.view %bytes at <d0 + 32> : tensor<4x16xui8> to tensor<16xui8>
+  %floats = xopt.reinterpret %row : tensor<16xui8> to tensor<4xf32>
+  return %floats : tensor<4xf32>
+}

@@ -49,3 +49,11 @@ func.func @f(%x: tensor<?xf32, #xopt.sizes<s0>>) {
 func.func @f(%x: tensor<8xf32> {xopt.strides = #xopt.exprs<0>}) -> (tensor<8xf32> {xopt.updates = 0}) {
   return %x : tensor<8xf32>
 }
+
+// -----
+
+func.func @f(%x: tensor<8xf32> {xopt.unaligned}) {
+  // expected-error @+1 {{has 'xopt.layouts' that its operands do not give}}
+  %0 = xopt.call "f" id 0 (%x) ties [0] {xopt.layouts = [{}]} : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}

@@ -1,8 +1,10 @@
 import pytest
 import torch
 import torch._inductor.config
+from torch._dynamo.backends.common import aot_autograd
 
 from harness import Harness
+from torch_xopt import compile_fx
 from torch_xopt.executable import Executable
 from torch_xopt.host import Host
 
@@ -37,8 +39,11 @@ def both_modes(request):
 
 
 @pytest.fixture(params=["auto_functionalized", "auto_functionalized_v2"])
-def both_forms(request):
-    with torch._inductor.config.patch(enable_auto_functionalized_v2=request.param.endswith("2")):
+def both_forms(request, xopt):
+    """The backend asks for the first form, so the second comes by way of `compile_fx`."""
+    if request.param.endswith("2"):
+        xopt.backend = aot_autograd(fw_compiler=compile_fx, keep_inference_input_mutations=True)
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=True):
         yield
 
 

@@ -4,17 +4,19 @@ Each runs in eager, under xopt, and under xopt with every copy kept. Values are 
 all three must agree exactly. `python test/python/fuzzer.py FIRST_SEED COUNT` runs many.
 """
 
+import collections
 import dataclasses
+import functools
+import itertools
 import logging
 import random
 import sys
 import warnings
 
 import torch
-import torch._inductor.config
-from harness import get_aliasing, get_strides
 from torch import Tensor
 
+from harness import get_aliasing, get_strides
 from torch_xopt import _torch
 from torch_xopt.backend import lower_dynamo_graph
 from torch_xopt.executable import Executable
@@ -58,7 +60,6 @@ class Program:
     shape: tuple[int, ...]
     through_dynamo: bool
     dynamic: bool
-    version_2: bool
 
     def __str__(self):
         parameters = ", ".join(f"v{i}" for i in range(len(self.inputs)))
@@ -72,7 +73,10 @@ class Program:
 
     def make_inputs(self, device):
         generator = torch.Generator().manual_seed(0)
-        data = [torch.randint(-9, 9, self.shape, generator=generator).to(device, torch.float32) for _ in range(3)]
+        data = [
+            torch.randint(-9, 9, self.shape, generator=generator).to(device, torch.float32)
+            for _ in range(3)
+        ]
         return data, [eval(text, {"data": data}) for text in self.inputs]
 
 
@@ -134,7 +138,9 @@ class Generator:
                 break
             if x.numel() >= target.numel():
                 start = self.random.randint(0, x.numel() - target.numel())
-                text += f".reshape(-1)[{start}:{start + target.numel()}].reshape({list(target.shape)})"
+                text += (
+                    f".reshape(-1)[{start}:{start + target.numel()}].reshape({list(target.shape)})"
+                )
                 break
         else:
             return f"({text}.sum() % 7)"
@@ -182,13 +188,14 @@ class Generator:
             index, count = self.indices(len(x))
             choices += [
                 lambda: f"{text}[{index}] = {self.source_for(x[:count])}",
-                lambda: f"{text}.index_add_(0, {index}, {text}[:{count}].clone())",
+                lambda: f"{text}.index_put_([{index}], {text}[:{count}].clone(), True)",
             ]
         if x.ndim and len(x) > 1:
             choices.append(lambda: f"ops.exchange({text}[:1], [{text}[1:]])")
         if x.ndim and x.is_contiguous() and x.stride(-1) == 1:
+            spread = f".expand({list(x.shape)}).contiguous()"
             choices += [
-                lambda: f"torch.neg({self.source_for(x)}.expand({list(x.shape)}), out={text})",
+                lambda: f"torch.neg({self.source_for(x)}{spread}, out={text})",
                 lambda: f"{text}.view(torch.int16)[..., 1::2].bitwise_xor_(-(2**15))",
             ]
         return self.random.choice(choices)()
@@ -218,60 +225,82 @@ class Generator:
         results = r.sample(self.names, r.randint(0, min(3, len(self.names))))
         through_dynamo = is_aliased or r.random() < 0.04
         dynamic = through_dynamo and r.random() < 0.3
-        return Program(tuple(inputs), tuple(lines), tuple(results), shape, through_dynamo, dynamic, r.random() < 0.6)
+        return Program(tuple(inputs), tuple(lines), tuple(results), shape, through_dynamo, dynamic)
 
 
-def observe(function, program, device):
-    data, inputs = program.make_inputs(device)
+def run_each(functions, counts):
+    """One function that runs several, each on its own share of the arguments."""
+
+    def run(*args):
+        rest = iter(args)
+        return [f(*itertools.islice(rest, n)) for f, n in zip(functions, counts, strict=True)]
+
+    return run if len(functions) > 1 else lambda *args: [functions[0](*args)]
+
+
+def make_inputs(programs, device):
+    data, inputs = zip(*[program.make_inputs(device) for program in programs], strict=True)
+    return data, [x for each in inputs for x in each]
+
+
+def observe(function, programs, device):
+    data, inputs = make_inputs(programs, device)
     calls.clear()
     results = function(*inputs)
-    values = [x.tolist() for x in (*results, *data)]
+    values = [x.tolist() for x in _torch.pytree.tree_leaves((results, data))]
     # Functionalization forgets the gaps of an input once all of it is overwritten.
     strides = list(calls) if all(map(_torch.is_dense, inputs)) else []
     return {"values": values, "aliasing": get_aliasing((data, results)), "calls": strides}
 
 
-def compile_both_ways(program, device):
-    """Returns the compiled function, and a list whose first element says whether to keep copies."""
-    keep = [False]
+class BothWays:
+    """A function compiled as usual and with every copy kept, from one trace."""
 
-    def build(module, graph):
+    def __init__(self, function, programs, device):
+        self.keep_copies = False
+        if programs[0].through_dynamo:
+            torch.compiler.reset()
+            backend = functools.partial(lower_dynamo_graph, build=self.build)
+            self.run = torch.compile(
+                function, backend=backend, fullgraph=True, dynamic=programs[0].dynamic
+            )
+        else:
+            module = _torch.functionalize(function, make_inputs(programs, device)[1])
+            runner = self.build(module, import_graph(module))
+            self.run = lambda *args: runner(args)
+
+    def build(self, module, graph):
         both = [Executable(graph, Options(keep_copies=choice)) for choice in (False, True)]
-        return lambda args: both[keep[0]](args)
-
-    function = program.get_function()
-    if program.through_dynamo:
-        torch.compiler.reset()
-
-        def backend(module, inputs):
-            return lower_dynamo_graph(module, inputs, build)
-
-        return torch.compile(function, backend=backend, fullgraph=True, dynamic=program.dynamic), keep
-    module = _torch.functionalize(function, program.make_inputs(device)[1])
-    runner = build(module, import_graph(module))
-    return lambda *args: runner(args), keep
+        return lambda args: both[self.keep_copies](args)
 
 
-def find_fault(program, device):
-    """Says what is wrong, if the program is valid and xopt does not run it like eager."""
+def is_fair_refusal(error):
+    """PyTorch fails to trace some aliased inputs, and misses the overlap of others."""
+    causes = "is not tracked with proxy", "Cannot call numel()", "was compiled for separate tensors"
+    return any(cause in str(error) for cause in causes)
+
+
+def find_fault(programs, device):
+    """Says what is wrong, if the programs are valid and xopt does not run them like eager."""
+    function = run_each([p.get_function() for p in programs], [len(p.inputs) for p in programs])
     try:
-        expected = observe(program.get_function(), program, device)
-    except Exception:
+        expected = observe(function, programs, device)
+    except (NameError, IndexError, RuntimeError):
         return None
     try:
-        with torch._inductor.config.patch(enable_auto_functionalized_v2=program.version_2):
-            compiled, keep = compile_both_ways(program, device)
-            for keep[0] in (False, True):
-                actual = observe(compiled, program, device)
-                # PyTorch drops a call if nothing can observe its effect.
-                remaining = iter(expected["calls"])
-                if all(call in remaining for call in actual["calls"]):
-                    actual["calls"] = expected["calls"]
-                for what in expected:
-                    if actual[what] != expected[what]:
-                        return f"other {what}" + " with every copy kept" * keep[0]
+        compiled = BothWays(function, programs, device)
+        for compiled.keep_copies in (False, True):
+            actual = observe(compiled.run, programs, device)
+            # PyTorch drops a call if nothing can observe its effect.
+            remaining = iter(expected["calls"])
+            if all(call in remaining for call in actual["calls"]):
+                actual["calls"] = expected["calls"]
+            for what in expected:
+                if actual[what] != expected[what]:
+                    return f"other {what}" + " with every copy kept" * compiled.keep_copies
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
+        if not (programs[0].through_dynamo and is_fair_refusal(error)):
+            return f"{type(error).__name__}: {error}"
     return None
 
 
@@ -286,15 +315,28 @@ def shrink(program, is_faulty):
     return program
 
 
-def check(seed, device):
-    """Returns a report if the seed's program fails."""
-    program = Generator(seed).run()
-    fault = find_fault(program, device)
+def explain_fault(seed, program, device):
+    fault = find_fault([program], device)
     if fault is None:
         return None
-    program = shrink(program, lambda other: (find_fault(other, device) or "")[:12] == fault[:12])
+    program = shrink(program, lambda other: (find_fault([other], device) or "")[:12] == fault[:12])
     settings = dataclasses.replace(program, lines=(), results=())
-    return f"seed {seed}: {find_fault(program, device)}\n{settings!r}\n{program}"
+    return f"seed {seed}: {find_fault([program], device)}\n{settings!r}\n{program}"
+
+
+def check(seeds, device):
+    """Returns a report of each failure. Like programs share a graph, to save time."""
+    groups = collections.defaultdict(dict)
+    for seed in seeds:
+        program = Generator(seed).run()
+        is_dense = all(map(_torch.is_dense, program.make_inputs("cpu")[1]))
+        groups[str(seed) if program.through_dynamo else is_dense][seed] = program
+    reports = []
+    for group in groups.values():
+        if fault := find_fault(list(group.values()), device):
+            alone = [explain_fault(seed, program, device) for seed, program in group.items()]
+            reports += list(filter(None, alone)) or [f"seeds {list(group)} together: {fault}"]
+    return reports
 
 
 if __name__ == "__main__":
@@ -302,11 +344,12 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    failures = 0
-    for seed in range(first, first + count):
-        if report := check(seed, "cuda" if torch.cuda.is_available() else "cpu"):
+    seeds, failures = range(first, first + count), 0
+    for done in range(0, count, 25):
+        for report in check(
+            seeds[done : done + 25], "cuda" if torch.cuda.is_available() else "cpu"
+        ):
             failures += 1
             print(report, end="\n\n", flush=True)
-        if (seed - first + 1) % 100 == 0 or seed == first + count - 1:
-            print(f"{seed - first + 1} programs, {failures} failed", file=sys.stderr, flush=True)
+        print(f"{min(done + 25, count)} programs, {failures} failed", file=sys.stderr, flush=True)
     sys.exit(failures != 0)

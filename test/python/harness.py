@@ -22,6 +22,7 @@ def get_strides(values):
 class Harness:
     def __init__(self, device):
         self.device = device
+        self.backend = "xopt"
         # The report of each compiled graph that ran, in order.
         self.ran = []
         # The bytes of each buffer that the runtime allocated.
@@ -53,6 +54,6 @@ class Harness:
         """Returns the report of the one graph that ran."""
         torch.compiler.reset()
         compiled = torch.compile(
-            function, backend="xopt", fullgraph=True, dynamic=dynamic, options=options
+            function, backend=self.backend, fullgraph=True, dynamic=dynamic, options=options
         )
         return self.compare(compiled, function, *args, **expectations)

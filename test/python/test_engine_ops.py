@@ -23,7 +23,11 @@ def rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox):
     cos, sin = cos_sin_cache[positions].float().unsqueeze(-2).split(half, -1)
     for tensor in (query, key) if key is not None else (query,):
         heads = tensor.view(*positions.shape, -1, head_size)[..., : 2 * half]
-        a, b = (heads[..., :half], heads[..., half:]) if is_neox else (heads[..., ::2], heads[..., 1::2])
+        a, b = (
+            (heads[..., :half], heads[..., half:])
+            if is_neox
+            else (heads[..., ::2], heads[..., 1::2])
+        )
         rotated = a * cos - b * sin, b * cos + a * sin
         a[:], b[:] = rotated
 
@@ -45,13 +49,16 @@ def reshape_and_cache_flash(key, value, key_cache, value_cache, slots, dtype, k_
 
 OPS = {
     "rms_norm(Tensor! result, Tensor input, Tensor? weight, float epsilon)": rms_norm,
-    "fused_add_rms_norm(Tensor! input, Tensor! residual, Tensor? weight, float epsilon)": fused_add_rms_norm,
-    "rotary_embedding(Tensor positions, Tensor! query, Tensor!? key, int head_size, Tensor cos_sin_cache, bool is_neox)": rotary_embedding,
+    "fused_add_rms_norm(Tensor! input, Tensor! residual, Tensor? weight, "
+    "float epsilon)": fused_add_rms_norm,
+    "rotary_embedding(Tensor positions, Tensor! query, Tensor!? key, int head_size, "
+    "Tensor cos_sin_cache, bool is_neox)": rotary_embedding,
     "silu_and_mul(Tensor! result, Tensor input)": gated(F.silu),
     "gelu_and_mul(Tensor! out, Tensor input)": gated(F.gelu),
     "gelu_tanh_and_mul(Tensor! out, Tensor input)": gated(lambda x: F.gelu(x, approximate="tanh")),
     "reshape_and_cache_flash(Tensor key, Tensor value, Tensor! key_cache, Tensor! value_cache, "
-    "Tensor slot_mapping, str kv_cache_dtype, Tensor k_scale, Tensor v_scale)": reshape_and_cache_flash,
+    "Tensor slot_mapping, str kv_cache_dtype, "
+    "Tensor k_scale, Tensor v_scale)": reshape_and_cache_flash,
 }
 
 
@@ -121,7 +128,9 @@ def test_a_layer_has_no_copy(xopt, define, both_forms, namespace, tokens, dynami
     names = ["fused_add_rms_norm", "rotary_embedding", "reshape_and_cache_flash", "mix"]
     names += ["fused_add_rms_norm", "silu_and_mul"]
     owners = {"mix": "xopt_test", "reshape_and_cache_flash": "renamed_cache_ops"}
-    fallbacks = [f"{owners.get(x, namespace)}.{x}.default" for x in names if namespace != "_C" or x == "mix"]
+    fallbacks = [
+        f"{owners.get(x, namespace)}.{x}.default" for x in names if namespace != "_C" or x == "mix"
+    ]
     report = xopt.check(layer, *make_arguments(xopt, tokens), dynamic=dynamic, fallbacks=fallbacks)
     assert report.copies == []
     if namespace == "renamed":
@@ -137,7 +146,11 @@ def test_the_plan_does_not_depend_on_the_mode_or_the_form(xopt, define, both_mod
 
 def test_the_older_spellings(xopt, define):
     def respell(schema):
-        return schema.replace("result", "out").replace("?", "").replace("Tensor k_scale, Tensor", "float k_scale, float")
+        return (
+            schema.replace("result", "out")
+            .replace("?", "")
+            .replace("Tensor k_scale, Tensor", "float k_scale, float")
+        )
 
     ops = define("_C", respell=respell)
 
@@ -150,12 +163,19 @@ def test_the_older_spellings(xopt, define):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["Tensor! result, Tensor! input", "Tensor! input, Tensor result", "Tensor! result, Tensor input, int n=0"]
+    "arguments",
+    [
+        "Tensor! result, Tensor! input",
+        "Tensor! input, Tensor result",
+        "Tensor! result, Tensor input, int n=0",
+    ],
 )
 def test_another_schema_stays_opaque(xopt, define, arguments):
     ops = define("_C", {f"silu_and_mul({arguments})": lambda out, x: out.fill_(7) and None})
     fallbacks = ["_C.silu_and_mul.default"]
-    xopt.check(lambda out, x: ops.silu_and_mul(out, x), xopt.randn(1), xopt.randn(2), fallbacks=fallbacks)
+    xopt.check(
+        lambda out, x: ops.silu_and_mul(out, x), xopt.randn(1), xopt.randn(2), fallbacks=fallbacks
+    )
 
 
 def test_a_quantized_cache_stays_opaque(xopt, define):
@@ -176,7 +196,9 @@ def check_public(xopt, name, *args):
     ours, theirs = ([x.clone() if torch.is_tensor(x) else x for x in args] for _ in range(2))
     op(*ours)
     reference(*theirs)
-    torch.testing.assert_close(*([x for x in each if torch.is_tensor(x)] for each in (ours, theirs)))
+    torch.testing.assert_close(
+        *([x for x in each if torch.is_tensor(x)] for each in (ours, theirs))
+    )
     report = xopt.check(lambda *args: op(*args), *args)
     assert report.copies == []
     return report
@@ -184,10 +206,14 @@ def check_public(xopt, name, *args):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_public_norms_and_activations_are_one_kernel(xopt, dtype):
-    x, y, w, wide = (xopt.randn(*sizes, dtype=dtype) for sizes in [(2, 5, 64), (2, 5, 64), (64,), (2, 5, 128)])
+    x, y, w, wide = (
+        xopt.randn(*sizes, dtype=dtype) for sizes in [(2, 5, 64), (2, 5, 64), (64,), (2, 5, 128)]
+    )
     for weight in (w, None):
         assert check_public(xopt, "rms_norm", y, x, weight, 1e-5).launched == ["rows_rms_norm_0"]
-        assert check_public(xopt, "fused_add_rms_norm", x, y, weight, 1e-5).launched == ["rows_rms_norm_0"]
+        assert check_public(xopt, "fused_add_rms_norm", x, y, weight, 1e-5).launched == [
+            "rows_rms_norm_0"
+        ]
     assert check_public(xopt, "silu_and_mul", y, wide).launched == ["map_silu_and_mul_0"]
     assert check_public(xopt, "gelu_and_mul", y, wide).launches == 1
     assert check_public(xopt, "gelu_tanh_and_mul", y, wide).launches == 1
@@ -199,15 +225,25 @@ def test_public_rotary(xopt, is_neox, tokens, width, has_key):
     query = xopt.randn(*tokens, 4, 32, dtype=torch.float16)
     key = xopt.randn(*tokens, 64, dtype=torch.float16) if has_key else None
     table = xopt.randn(50, width, dtype=torch.float16)
-    report = check_public(xopt, "rotary_embedding", xopt.randint(0, 50, *tokens), query, key, 32, table, is_neox)
+    report = check_public(
+        xopt, "rotary_embedding", xopt.randint(0, 50, *tokens), query, key, 32, table, is_neox
+    )
     assert any("rotary_embedding" in name for name in report.launched)
 
 
 def test_public_cache_writes_skip_negative_slots_and_padding(xopt):
-    rows, caches = [xopt.randn(4, 2, 8) for _ in range(2)], [xopt.randn(3, 4, 2, 8) for _ in range(2)]
+    rows, caches = (
+        [xopt.randn(4, 2, 8) for _ in range(2)],
+        [xopt.randn(3, 4, 2, 8) for _ in range(2)],
+    )
     one = xopt.tensor(1.0)
     slots = xopt.tensor([11, -1, 4])
-    assert check_public(xopt, "reshape_and_cache_flash", *rows, *caches, slots, "auto", one, one).launches == 1
+    assert (
+        check_public(
+            xopt, "reshape_and_cache_flash", *rows, *caches, slots, "auto", one, one
+        ).launches
+        == 1
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, torch.compile(backend="xopt")])

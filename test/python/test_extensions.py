@@ -52,7 +52,9 @@ def replaced(xopt):
 
 
 def test_a_described_op_fuses(xopt):
-    report = xopt.check(lambda x, w: soft_cap(F.linear(x, w)) + 1, xopt.randn(1, 16), xopt.randn(8, 16))
+    report = xopt.check(
+        lambda x, w: soft_cap(F.linear(x, w)) + 1, xopt.randn(1, 16), xopt.randn(8, 16)
+    )
     assert report.launched == ["matvec_0"]
 
 
@@ -66,7 +68,9 @@ def test_a_description_may_update_arguments(xopt, both_forms, dynamic):
 
 def test_an_op_stays_opaque_if_its_description_has_no_kernel(xopt):
     fallbacks = ["xopt_test.decay.default"]
-    report = xopt.check(lambda s, x: decay(s, x, sort=True), xopt.randn(4, 8), xopt.randn(8), fallbacks=fallbacks)
+    report = xopt.check(
+        lambda s, x: decay(s, x, sort=True), xopt.randn(4, 8), xopt.randn(8), fallbacks=fallbacks
+    )
     assert "its part aten.sort" in report.fallbacks[0].reason
     assert report.launches == 0
 
@@ -83,7 +87,10 @@ def test_a_subgraph_is_replaced(xopt, replaced, dynamic):
 
     ran.clear()
     fallbacks = ["xopt_test.scaled_sine.default"]
-    assert xopt.check(f, xopt.randn(5, 6), xopt.randn(6), dynamic=dynamic, fallbacks=fallbacks).copies == []
+    assert (
+        xopt.check(f, xopt.randn(5, 6), xopt.randn(6), dynamic=dynamic, fallbacks=fallbacks).copies
+        == []
+    )
     assert ran == [(5, 6)]
 
 

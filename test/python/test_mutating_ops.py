@@ -12,7 +12,9 @@ seen = []
 
 
 @torch.library.custom_op("xopt_test::flash_decode", mutates_args=["k_cache", "v_cache"])
-def flash_decode(q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor, v: Tensor, cache_seqlens: Tensor) -> Tensor:
+def flash_decode(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor, v: Tensor, cache_seqlens: Tensor
+) -> Tensor:
     seen.append((k_cache.data_ptr(), v_cache.data_ptr()))
     rows = torch.arange(len(q), device=q.device)
     k_cache[rows, cache_seqlens], v_cache[rows, cache_seqlens] = k, v
@@ -35,7 +37,9 @@ def many(tensors: list[Tensor], maybe: Tensor | None, step: int) -> tuple[Tensor
     return tensors[0].sum(), tensors[-1].amax()
 
 
-many.register_fake(lambda tensors, maybe, step: (tensors[0].new_empty(()), tensors[0].new_empty(())))
+many.register_fake(
+    lambda tensors, maybe, step: (tensors[0].new_empty(()), tensors[0].new_empty(()))
+)
 
 ADD_INTO = "xopt_test.add_into.default"
 
@@ -48,7 +52,7 @@ def test_flash_decoding_gets_the_caller_s_caches(xopt, both_modes, dtype):
     caches = [xopt.randn(2, 64, 8).to(dtype) for _ in range(2)]
     expected = [cache.clone() for cache in caches]
     x, new, lengths = xopt.randn(2, 8), xopt.randn(2, 8).to(dtype), xopt.tensor([3, 9])
-    actual = torch.compile(f, backend="xopt")(x, *caches, new, lengths)
+    actual = torch.compile(f, backend=xopt.backend)(x, *caches, new, lengths)
     assert seen[-1] == tuple(cache.data_ptr() for cache in caches)
     torch.testing.assert_close(actual, f(x, *expected, new, lengths))
     assert all(torch.equal(a.float(), b.float()) for a, b in zip(caches, expected, strict=True))
@@ -66,7 +70,9 @@ def test_views_are_updated_where_they_lie(xopt, dynamic):
         return temporary + 1
 
     seen.clear()
-    report = xopt.check(f, xopt.randn(4, 4), xopt.randn(3, 3), dynamic=dynamic, fallbacks=[ADD_INTO] * 3)
+    report = xopt.check(
+        f, xopt.randn(4, 4), xopt.randn(3, 3), dynamic=dynamic, fallbacks=[ADD_INTO] * 3
+    )
     assert (report.launches, report.copies) == (2, [])
     assert seen[:3] == seen[3:]
 
@@ -86,7 +92,7 @@ def test_an_input_may_lie_anywhere_in_its_storage(xopt):
         add_into(x[1:], x.new_ones(()))
         add_into(x[0, 1:], x.new_ones(()))
 
-    compiled = torch.compile(f, backend="xopt")
+    compiled = torch.compile(f, backend=xopt.backend)
     whole = torch.zeros(6, 4, device=xopt.device)
     for start in (2, 0, 4):
         compiled(whole[start : start + 2])
@@ -102,7 +108,9 @@ def test_an_old_value_costs_one_copy_that_names_its_reader(xopt):
 
     report = xopt.check(f, xopt.randint(0, 9, 2048, 8), xopt.randint(0, 9, 8), fallbacks=[ADD_INTO])
     (copy,) = report.copies
-    assert f"test_mutating_ops.py:{f.__code__.co_firstlineno + 3} needs the old value" in copy.reason
+    assert (
+        f"test_mutating_ops.py:{f.__code__.co_firstlineno + 3} needs the old value" in copy.reason
+    )
     assert sum(xopt.allocated) < 1024
 
 
@@ -132,7 +140,13 @@ def test_a_triton_kernel_updates_a_view(xopt, monkeypatch):
     if xopt.device.type == "cpu":
         # Triton needs a GPU, so its launch alone is stood in for.
         def launch(self, pointer, stride, width, **settings):
-            pointer.as_strided((settings["grid"]({})[0] if callable(settings["grid"]) else settings["grid"][0], width), (stride, 1)).mul_(2)
+            pointer.as_strided(
+                (
+                    settings["grid"]({})[0] if callable(settings["grid"]) else settings["grid"][0],
+                    width,
+                ),
+                (stride, 1),
+            ).mul_(2)
 
         monkeypatch.setattr(triton.JITFunction, "run", launch)
         monkeypatch.setattr(torch.utils._triton, "has_triton", lambda **flags: True)

@@ -46,5 +46,10 @@ def test_the_decode_benchmark():
     assert [line.split()[1] for line in output.splitlines()[-3:]] == ["floor", "eager", "xopt"]
 
 
+def test_the_copies_benchmark():
+    script = "import copies; print(copies.measure(copies.readers, 100))"
+    assert float(run("-c", script, cwd=ROOT / "benchmarks")) >= 0
+
+
 def test_the_matvec_benchmark():
     assert "cuBLAS" in run("benchmarks/matvec.py")

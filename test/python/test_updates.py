@@ -161,11 +161,32 @@ def test_aliased_inputs_that_shift_or_part_are_like_eager(xopt, caplog):
     compiled = torch.compile(f, backend="xopt")
     ours, theirs = (xopt.tensor(range(12), torch.float32) for _ in range(2))
     for a, b in [(0, 2), (0, 2), (0, 3), (1, 3)]:
-        assert torch.equal(compiled(ours[a : a + 6], ours[b : b + 6]), f(theirs[a : a + 6], theirs[b : b + 6]))
+        assert torch.equal(
+            compiled(ours[a : a + 6], ours[b : b + 6]), f(theirs[a : a + 6], theirs[b : b + 6])
+        )
     assert torch.equal(ours, theirs)
     assert compiled(ours.new_ones(6), ours.new_ones(6)).tolist() == [3] * 6
     assert len(xopt.ran) >= 2
     assert "'a', 'b' no longer share memory" in caplog.text
+
+
+def test_aliased_inputs_may_be_returned(xopt):
+    def f(a, b):
+        return a.mul_(2), b[1:].add_(1)
+
+    ours, theirs = (xopt.tensor(range(12), torch.float32) for _ in range(2))
+    actual = torch.compile(f, backend="xopt")(ours.view(3, 4).t(), ours[2:8])
+    torch.testing.assert_close((actual, ours), (f(theirs.view(3, 4).t(), theirs[2:8]), theirs))
+    assert xopt.ran
+
+
+def test_a_value_keeps_its_place_for_a_later_op(xopt):
+    def f(x, rows):
+        x.view(torch.int16)[:, 1::2] ^= -(2**15)
+        x.index_add_(0, rows, x[:2].clone()).cumsum_(1)
+
+    fallbacks = ["aten.index_add.default", "aten.cumsum.default"]
+    xopt.check(f, xopt.randn(4, 4), xopt.tensor([3, 1]), fallbacks=fallbacks)
 
 
 def test_an_elementwise_update_is_one_kernel_in_place(xopt):

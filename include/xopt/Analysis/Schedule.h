@@ -12,8 +12,9 @@
 
 namespace mlir::xopt {
 
-/// Every root has `count` elements. Each is computed on its own or, for a rotary
-/// embedding, with the one `pairDistance` away, so that both can be overwritten.
+/// Every root has `count` elements. Each is computed on its own or, for a
+/// rotary embedding, with the one `pairDistance` away, so that both can be
+/// overwritten.
 struct MapSchedule {
   AffineExpr count;
   int64_t pairDistance = 0;

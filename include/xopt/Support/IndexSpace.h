@@ -55,7 +55,8 @@ public:
   }
 
   /// The least and greatest value of an expression that divides no dim.
-  std::optional<std::pair<AffineExpr, AffineExpr>> getLinearBounds(AffineExpr expr);
+  std::optional<std::pair<AffineExpr, AffineExpr>>
+  getLinearBounds(AffineExpr expr);
 
 private:
   MLIRContext *context;

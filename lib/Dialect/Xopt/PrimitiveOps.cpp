@@ -21,12 +21,14 @@ static LogicalResult verifyAddressing(Operation *op, Value domain, Value target,
   llvm::append_range(extents, bounds);
   if (failed(verifyDims(op, position, extents.size())))
     return failure();
-  if (llvm::is_contained(extents, 0))
+  IndexSpace space(op->getContext());
+  if (llvm::any_of(extents, [&](AffineExpr extent) {
+        return extent == 0 || !space.isNonNegative(extent);
+      }))
     return success();
 
   // Symbolic sizes may be related in ways that only the author knows, so only
   // a certain fault is refused. The corners hold a strided view's extremes.
-  IndexSpace space(op->getContext());
   Exprs low(extents.size(), space.constant(0)), high = low;
   AffineExpr origin = space.substitute(position, low);
   for (auto [dim, extent] : llvm::enumerate(extents)) {
@@ -65,10 +67,13 @@ LogicalResult ViewOp::verify() {
 
 LogicalResult ReinterpretOp::verify() {
   Exprs sizes = getSizes(getSource());
-  int64_t from = getElementBytes(getSource().getType()), to = getElementBytes(getType());
+  int64_t from = getElementBytes(getSource().getType()),
+          to = getElementBytes(getType());
   if (from != to) {
     if (sizes.empty() || normalize(sizes.back() * from % to) != 0)
-      return emitOpError() << "expected the last dimension to hold a multiple of " << to << " bytes";
+      return emitOpError()
+             << "expected the last dimension to hold a multiple of " << to
+             << " bytes";
     sizes.back() = normalize((sizes.back() * from).floorDiv(to));
   }
   return verifySizes(*this, "the result", getResult(), sizes);

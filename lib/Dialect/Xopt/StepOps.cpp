@@ -64,7 +64,8 @@ LogicalResult CallOp::verify() {
       if (!getTiedOperand(window.getResult()))
         return emitOpError() << "has a window of result " << window.getResult()
                              << ", which is not tied";
-      if (failed(verifyDims(*this, window.getPosition(), window.getExtents().size())))
+      if (failed(verifyDims(*this, window.getPosition(),
+                            window.getExtents().size())))
         return failure();
     }
   }

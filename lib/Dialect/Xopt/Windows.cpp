@@ -26,7 +26,8 @@ Windows xopt::getReadWindows(OpOperand &use) {
   if (!fusion || isOverwritten(use))
     return {Window::whole(use.get())};
   Windows windows;
-  for (OpOperand &inner : fusion.getBody()->getArgument(use.getOperandNumber()).getUses())
+  for (OpOperand &inner :
+       fusion.getBody()->getArgument(use.getOperandNumber()).getUses())
     llvm::append_range(windows, getReadWindows(inner));
   return windows;
 }
@@ -59,7 +60,8 @@ static Exprs getSteps(const Window &window) {
   AffineExpr origin = window.position.replaceDims(point);
   for (AffineExpr &coordinate : point) {
     coordinate = space.constant(1);
-    steps.push_back(space.simplify(window.position.replaceDims(point) - origin));
+    steps.push_back(
+        space.simplify(window.position.replaceDims(point) - origin));
     coordinate = space.constant(0);
   }
   return steps;
@@ -67,7 +69,8 @@ static Exprs getSteps(const Window &window) {
 
 /// Two boxes are apart in some dimension. Their positions are then apart modulo
 /// the stride of the dimension before it.
-static bool areApart(const Window &a, const Window &b, ArrayRef<AffineExpr> sizes) {
+static bool areApart(const Window &a, const Window &b,
+                     ArrayRef<AffineExpr> sizes) {
   IndexSpace space(a.position.getContext());
   AffineExpr first = addTo(space, a), second = addTo(space, b);
   auto isOrdered = [&](AffineExpr lhs, AffineExpr rhs) {
@@ -86,17 +89,21 @@ static bool areApart(const Window &a, const Window &b, ArrayRef<AffineExpr> size
 bool xopt::areDisjoint(ArrayRef<Window> a, ArrayRef<Window> b,
                        ArrayRef<AffineExpr> sizes) {
   return llvm::all_of(a, [&](const Window &first) {
-    return llvm::all_of(b, [&](const Window &second) { return areApart(first, second, sizes); });
+    return llvm::all_of(b, [&](const Window &second) {
+      return areApart(first, second, sizes);
+    });
   });
 }
 
-std::optional<Exprs> xopt::locate(const Window &inner, const Window &outer, bool coversAll) {
+std::optional<Exprs> xopt::locate(const Window &inner, const Window &outer,
+                                  bool coversAll) {
   IndexSpace space(inner.position.getContext());
   Exprs dims = space.addDims(inner.extents);
   AffineExpr position = space.simplify(inner.position);
   MLIRContext *context = position.getContext();
   // All of `outer` in its own order needs no proof of ranges.
-  if (Exprs same = space.delinearize(space.linearize(dims, inner.extents), outer.extents);
+  if (Exprs same = space.delinearize(space.linearize(dims, inner.extents),
+                                     outer.extents);
       product(context, inner.extents) == product(context, outer.extents) &&
       space.substitute(outer.position, same) == position)
     return same;
@@ -119,7 +126,7 @@ std::optional<Exprs> xopt::locate(const Window &inner, const Window &outer, bool
     coordinates[dim] = space.simplify(rest.floorDiv(steps[dim]));
     rest = rest % steps[dim];
     if (!isPermutation && (!space.isNonNegative(coordinates[dim]) ||
-        !space.isLess(coordinates[dim], outer.extents[dim])))
+                           !space.isLess(coordinates[dim], outer.extents[dim])))
       return std::nullopt;
   }
   if (space.substitute(outer.position, coordinates) != position)
@@ -134,8 +141,10 @@ struct Span {
 };
 } // namespace
 
-/// The coordinates that windows take in one dimension; all of them, if in doubt.
-static Span getSpan(ArrayRef<Window> windows, ArrayRef<AffineExpr> sizes, size_t dim) {
+/// The coordinates that windows take in one dimension; all of them, if in
+/// doubt.
+static Span getSpan(ArrayRef<Window> windows, ArrayRef<AffineExpr> sizes,
+                    size_t dim) {
   IndexSpace space(sizes[dim].getContext());
   Span all{space.constant(0), sizes[dim]};
   std::optional<Span> span;
@@ -146,7 +155,8 @@ static Span getSpan(ArrayRef<Window> windows, ArrayRef<AffineExpr> sizes, size_t
     if (!bounds)
       return all;
     Span next{bounds->first, space.simplify(bounds->second + 1)};
-    auto least = [&](AffineExpr a, AffineExpr b, int64_t sign, AffineExpr otherwise) {
+    auto least = [&](AffineExpr a, AffineExpr b, int64_t sign,
+                     AffineExpr otherwise) {
       return space.isNonNegative((b - a) * sign)   ? a
              : space.isNonNegative((a - b) * sign) ? b
                                                    : otherwise;
@@ -180,11 +190,13 @@ Box Box::around(ArrayRef<Window> read, ArrayRef<Window> written,
   return box;
 }
 
-Value xopt::createSlice(OpBuilder &builder, Location loc, Value source, const Box &box) {
-  return createView(builder, loc, source, box.sizes, [&](ArrayRef<AffineExpr> within) {
-    Exprs coordinates;
-    for (auto [start, offset] : llvm::zip_equal(box.starts, within))
-      coordinates.push_back(start + offset);
-    return coordinates;
-  });
+Value xopt::createSlice(OpBuilder &builder, Location loc, Value source,
+                        const Box &box) {
+  return createView(
+      builder, loc, source, box.sizes, [&](ArrayRef<AffineExpr> within) {
+        Exprs coordinates;
+        for (auto [start, offset] : llvm::zip_equal(box.starts, within))
+          coordinates.push_back(start + offset);
+        return coordinates;
+      });
 }

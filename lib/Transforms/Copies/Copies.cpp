@@ -6,7 +6,8 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-Value xopt::createCopy(Operation *op, Value source, const Twine &reason, Value dest) {
+Value xopt::createCopy(Operation *op, Value source, const Twine &reason,
+                       Value dest) {
   OpBuilder builder(op);
   Location loc = isa<func::ReturnOp>(op) ? source.getLoc() : op->getLoc();
   // A kernel reads a tensor's memory, and applies any view itself.
@@ -14,18 +15,22 @@ Value xopt::createCopy(Operation *op, Value source, const Twine &reason, Value d
   SmallVector<Value> inputs{view ? view.getSource() : source};
   if (dest)
     inputs.push_back(dest);
-  auto fusion = FusionOp::create(builder, loc, source.getType(), inputs,
-                                 dest ? builder.getDenseI64ArrayAttr(1) : nullptr);
-  Block *body = builder.createBlock(&fusion.getRegion(), {}, ValueRange(inputs).getTypes(),
+  auto fusion =
+      FusionOp::create(builder, loc, source.getType(), inputs,
+                       dest ? builder.getDenseI64ArrayAttr(1) : nullptr);
+  Block *body = builder.createBlock(&fusion.getRegion(), {},
+                                    ValueRange(inputs).getTypes(),
                                     SmallVector<Location>(inputs.size(), loc));
   Value value = body->getArgument(0);
   if (view)
-    value = ViewOp::create(builder, loc, view.getType(), value, view.getPosition());
+    value =
+        ViewOp::create(builder, loc, view.getType(), value, view.getPosition());
   Layout layout = getLayout(source);
-  value = CopyOp::create(
-      builder, loc, source.getType(), value,
-      dest || layout.isRowMajor() ? nullptr : builder.getAttr<ExprsAttr>(layout.strides),
-      builder.getStringAttr(reason));
+  value = CopyOp::create(builder, loc, source.getType(), value,
+                         dest || layout.isRowMajor()
+                             ? nullptr
+                             : builder.getAttr<ExprsAttr>(layout.strides),
+                         builder.getStringAttr(reason));
   YieldOp::create(builder, loc, value);
   return fusion.getResult(0);
 }
@@ -51,13 +56,15 @@ static Value surround(OpBuilder &builder, Value saved, Value old, Box box) {
     box.sizes[dim] = sizes[dim];
     if (pieces.size() > 1)
       saved = tensor::ConcatOp::create(
-          builder, loc, getTensorType(box.sizes, getElementTypeOrSelf(old)), dim, pieces);
+          builder, loc, getTensorType(box.sizes, getElementTypeOrSelf(old)),
+          dim, pieces);
   }
   return saved;
 }
 
 LogicalResult xopt::saveOverwritten(OpOperand &read, Operation *writer,
-                                    ArrayRef<Window> written, const Twine &reason) {
+                                    ArrayRef<Window> written,
+                                    const Twine &reason) {
   auto fusion = dyn_cast<FusionOp>(read.getOwner());
   if (!fusion || isOverwritten(read))
     return failure();
@@ -72,7 +79,8 @@ LogicalResult xopt::saveOverwritten(OpOperand &read, Operation *writer,
   Block *body = trial->getBody();
   Value argument = body->getArgument(read.getOperandNumber());
   auto uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
-  Value saved = body->addArgument(getTensorType(box.sizes, getElementTypeOrSelf(old)), old.getLoc());
+  Value saved = body->addArgument(
+      getTensorType(box.sizes, getElementTypeOrSelf(old)), old.getLoc());
   auto builder = OpBuilder::atBlockBegin(body);
   Value pieced = surround(builder, saved, argument, box);
   for (OpOperand *use : uses)

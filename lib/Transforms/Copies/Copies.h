@@ -8,11 +8,12 @@
 namespace mlir::xopt {
 
 /// Copies `source` just before `op`, into `dest` if one is given.
-Value createCopy(Operation *op, Value source, const Twine &reason, Value dest = nullptr);
+Value createCopy(Operation *op, Value source, const Twine &reason,
+                 Value dest = nullptr);
 
 /// Saves, just before `writer`, only the part of what a kernel reads that is
-/// `written`. Fails if that is everything, or if the kernel cannot piece the old
-/// value together.
+/// `written`. Fails if that is everything, or if the kernel cannot piece the
+/// old value together.
 LogicalResult saveOverwritten(OpOperand &read, Operation *writer,
                               ArrayRef<Window> written, const Twine &reason);
 

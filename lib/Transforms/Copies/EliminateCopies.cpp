@@ -2,10 +2,10 @@
 // op that has not been visited is a later read, so the pass needs no positions,
 // and its time is linear.
 
+#include "Conflicts.h"
 #include "Copies.h"
 #include "xopt/Analysis/Layout.h"
 #include "xopt/Analysis/Program.h"
-#include "xopt/Analysis/Schedule.h"
 #include "xopt/Passes.h"
 
 namespace mlir::xopt {
@@ -19,43 +19,28 @@ using Uses = SmallVector<OpOperand *>;
 std::string describe(Operation *op) {
   if (isa<func::ReturnOp>(op))
     return "the caller";
-  std::string text = isa<CallOp>(op) ? cast<CallOp>(op).getCallee().str() : std::string("the op");
+  std::string text = isa<CallOp>(op) ? cast<CallOp>(op).getCallee().str()
+                                     : std::string("the op");
   if (auto loc = op->getLoc()->findInstanceOf<FileLineColLoc>())
-    text += (" at " + loc.getFilename().strref() + ":" + Twine(loc.getLine())).str();
+    text += (" at " + loc.getFilename().strref() + ":" + Twine(loc.getLine()))
+                .str();
   return text;
 }
 
-void replaceWithCopy(OpOperand &use, const Twine &reason, Value dest = nullptr) {
+void replaceWithCopy(OpOperand &use, const Twine &reason,
+                     Value dest = nullptr) {
   use.set(createCopy(use.getOwner(), use.get(), reason, dest));
-}
-
-/// Windows count elements, so they compare only between elements of one width.
-bool haveEqualWidth(Value a, Value b) {
-  return getElementBytes(a.getType()) == getElementBytes(b.getType());
-}
-
-/// Whether storing `result` in the memory that `read` reads could change what it
-/// gets. The reader is the writer, or runs after it.
-bool conflicts(OpOperand &read, OpResult result) {
-  if (!haveEqualWidth(read.get(), result))
-    return true;
-  if (auto fusion = dyn_cast<FusionOp>(read.getOwner());
-      fusion && fusion == result.getOwner() && !isOverwritten(read)) {
-    Kernel kernel = Kernel::of(*fusion.getBody());
-    if (canOverwrite(kernel, fusion.getBody()->getArgument(read.getOperandNumber()),
-                     kernel.roots[result.getResultNumber()]))
-      return false;
-  }
-  return !areDisjoint(getReadWindows(read), getWrittenWindows(result), getSizes(result));
 }
 
 class CopyEliminator {
 public:
   CopyEliminator(func::FuncOp program, bool keepCopies)
-      : body(program.front()), ret(body.getTerminator()), keepCopies(keepCopies),
-        calls(llvm::to_vector(llvm::map_range(body.getOps<CallOp>(),
-                                              [](CallOp call) { return call.getOperation(); }))),
- updated(getUpdatedArguments(program)) {
+      : body(program.front()), ret(body.getTerminator()),
+        keepCopies(keepCopies),
+        calls(llvm::to_vector(
+            llvm::map_range(body.getOps<CallOp>(),
+                            [](CallOp call) { return call.getOperation(); }))),
+        updated(getUpdatedArguments(program)) {
     for (OpOperand &use : ret->getOpOperands()) {
       if (!getUpdatedArgument(use))
         continue;
@@ -74,7 +59,9 @@ public:
     for (OpOperand &use : ret->getOpOperands())
       if (BlockArgument argument = getUpdatedArgument(use);
           argument && getOwner(use.get()) != argument)
-        replaceWithCopy(use, "the new value could not be computed in its argument", argument);
+        replaceWithCopy(use,
+                        "the new value could not be computed in its argument",
+                        argument);
   }
 
 private:
@@ -83,7 +70,8 @@ private:
     for (OpResult result : op->getResults()) {
       if (getTiedOperand(result))
         resolveTie(result);
-      else if (OpOperand *update = startsArgument.lookup(result); update && !keepCopies)
+      else if (OpOperand *update = startsArgument.lookup(result);
+               update && !keepCopies)
         tryComputingInto(result, *update);
     }
     finished.insert(op);
@@ -108,7 +96,8 @@ private:
   /// The values in `owner`'s memory that may still be read. An older one is
   /// intact wherever it is.
   SmallVector<Value> &getOccupants(Value owner) {
-    return occupants.try_emplace(owner, SmallVector<Value>{owner}).first->second;
+    return occupants.try_emplace(owner, SmallVector<Value>{owner})
+        .first->second;
   }
 
   Uses findConflicts(Value owner, OpResult result) {
@@ -119,7 +108,8 @@ private:
       return reads.size() == before;
     });
     llvm::erase_if(reads, [&](OpOperand *read) {
-      return read == getTiedOperand(result) || !conflicts(*read, result);
+      return read == getTiedOperand(result) ||
+             !conflicts.contains(*read, result);
     });
     return reads;
   }
@@ -129,21 +119,24 @@ private:
     getOccupants(owner).push_back(tensor);
   }
 
-  /// Adds `op`, after what it needs, to the ops that can run now. Calls keep their
-  /// order, and an op stays if moving it could cost a copy.
-  bool collectMovable(Operation *op, SetVector<Operation *> &moved, size_t &budget) const {
+  /// Adds `op`, after what it needs, to the ops that can run now. Calls keep
+  /// their order, and an op stays if moving it could cost a copy.
+  bool collectMovable(Operation *op, SetVector<Operation *> &moved,
+                      size_t &budget) const {
     if (!op || finished.contains(op) || moved.contains(op))
       return true;
     if (op == ret || started.contains(op) || budget == 0)
       return false;
     --budget;
     for (OpOperand &use : op->getOpOperands()) {
-      if (isOverwritten(use) && (!use.get().hasOneUse() || getMemory(use.get()) != use.get()))
+      if (isOverwritten(use) &&
+          (!use.get().hasOneUse() || getMemory(use.get()) != use.get()))
         return false;
       if (!collectMovable(use.get().getDefiningOp(), moved, budget))
         return false;
     }
-    size_t nextCall = numCallsVisited + llvm::count_if(moved, llvm::IsaPred<CallOp>);
+    size_t nextCall =
+        numCallsVisited + llvm::count_if(moved, llvm::IsaPred<CallOp>);
     if (isa<CallOp>(op) && calls[nextCall] != op)
       return false;
     return moved.insert(op);
@@ -168,7 +161,8 @@ private:
   Uses reorderReaders(function_ref<Value()> getTarget, OpResult result) {
     Uses reads = findConflicts(getOwner(getTarget()), result);
     bool hasMoved = false;
-    for (Operation *reader : llvm::map_to_vector(reads, [](OpOperand *read) { return read->getOwner(); }))
+    for (Operation *reader : llvm::map_to_vector(
+             reads, [](OpOperand *read) { return read->getOwner(); }))
       hasMoved |= tryRunningBefore(reader, result.getOwner());
     return hasMoved ? findConflicts(getOwner(getTarget()), result) : reads;
   }
@@ -194,7 +188,8 @@ private:
       tryRunningBefore(old.getDefiningOp(), writer);
       Value &copy = copies[old];
       if (copy || !haveEqualWidth(old, result) ||
-          failed(saveOverwritten(read, writer, getWrittenWindows(result), reason))) {
+          failed(saveOverwritten(read, writer, getWrittenWindows(result),
+                                 reason))) {
         // Unless the result is needed in this memory, the writer can move out.
         if (!becomesArgument.contains(result))
           return copyDestination(result, reason);
@@ -206,7 +201,8 @@ private:
 
   void resolveTie(OpResult result) {
     auto getTarget = [&] { return getTiedOperand(result)->get(); };
-    if (Value owner = getOwner(getTarget()); isa<BlockArgument>(owner) && !updated.contains(owner))
+    if (Value owner = getOwner(getTarget());
+        isa<BlockArgument>(owner) && !updated.contains(owner))
       copyDestination(result, "the caller needs the old value");
     else if (keepCopies)
       copyDestination(result, "every copy is kept");
@@ -222,7 +218,8 @@ private:
     if (!fusion || result.getType() != argument.getType())
       return;
     // Whatever else uses the value was compiled for the layout it has now.
-    if ((!result.hasOneUse() || result != update.get()) && getLayout(result) != getLayout(argument))
+    if ((!result.hasOneUse() || result != update.get()) &&
+        getLayout(result) != getLayout(argument))
       return;
     if (!reorderReaders([&] { return argument; }, result).empty())
       return;
@@ -245,9 +242,11 @@ private:
       Value owner = getOwner(use.get());
       if (BlockArgument argument = getUpdatedArgument(use)) {
         if (owner != argument && updated.contains(owner))
-          replaceWithCopy(use, "the new value lies in another updated argument");
+          replaceWithCopy(use,
+                          "the new value lies in another updated argument");
       } else if (isa<BlockArgument>(owner) || !returned.insert(owner).second) {
-        replaceWithCopy(use, "the caller needs the result in memory of its own");
+        replaceWithCopy(use,
+                        "the caller needs the result in memory of its own");
       }
     }
   }
@@ -255,12 +254,13 @@ private:
   Block &body;
   Operation *ret;
   bool keepCopies;
+  Conflicts conflicts;
   SmallVector<Operation *> calls;
   size_t numCallsVisited = 0;
   DenseSet<Operation *> started, finished;
   DenseSet<Value> updated;
-  /// Tied results that end up as an argument's new value, and where such a chain
-  /// starts.
+  /// Tied results that end up as an argument's new value, and where such a
+  /// chain starts.
   DenseSet<Value> becomesArgument;
   DenseMap<Value, OpOperand *> startsArgument;
   DenseMap<Value, Value> owners;

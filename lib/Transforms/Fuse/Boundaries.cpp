@@ -36,10 +36,13 @@ static void prepareOverwritten(OpOperand &use, const DenseSet<Value> &updated) {
     if (!isAlias(old) && isStored(lookThroughViews(old)))
       insertCopy(use, Layout::get(old.getType()),
                  "the updated tensor is a view of another");
-  } else if (isa<ScatterOp>(use.getOwner()) && isa<BlockArgument>(getMemory(old)) &&
-             !updated.contains(getMemory(old)) && !getLayout(old).isRowMajor()) {
+  } else if (isa<ScatterOp>(use.getOwner()) &&
+             isa<BlockArgument>(getMemory(old)) &&
+             !updated.contains(getMemory(old)) &&
+             !getLayout(old).isRowMajor()) {
     // A copy that kept the strides could overlap itself.
-    insertCopy(use, Layout::get(old.getType()), "the caller needs the old value");
+    insertCopy(use, Layout::get(old.getType()),
+               "the caller needs the old value");
   }
 }
 
@@ -55,7 +58,8 @@ static void prepare(OpOperand &use, const DenseSet<Value> &updated) {
     prepareOverwritten(use, updated);
   } else if (auto reinterpret = dyn_cast<ReinterpretOp>(use.getOwner())) {
     if (!getReinterpretedLayout(reinterpret))
-      insertCopy(use, Layout::get(value.getType()), "these strides do not hold the other type");
+      insertCopy(use, Layout::get(value.getType()),
+                 "these strides do not hold the other type");
   } else if (BlockArgument argument = getUpdatedArgument(use);
              argument && isa<BlockArgument>(value) && value != argument) {
     insertCopy(use, Layout::get(value.getType()));
@@ -74,7 +78,8 @@ void xopt::prepareBoundaries(func::FuncOp program) {
     }
     for (OpOperand &use : op.getOpOperands())
       prepare(use, updated);
-    if (isa<ScatterOp, CallOp>(op) && llvm::any_of(op.getOpOperands(), isOverwritten))
+    if (isa<ScatterOp, CallOp>(op) &&
+        llvm::any_of(op.getOpOperands(), isOverwritten))
       recordLayouts(&op);
   }
 }

@@ -28,7 +28,8 @@ struct Clustering {
   DenseSet<Operation *> kept;
 };
 
-/// Makes explicit each copy that a layout forces, and records the layouts of updates.
+/// Makes explicit each copy that a layout forces, and records the layouts of
+/// updates.
 void prepareBoundaries(func::FuncOp program);
 
 Clustering growClusters(func::FuncOp program);

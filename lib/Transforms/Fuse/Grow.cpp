@@ -1,7 +1,7 @@
 #include "Clusters.h"
-#include "xopt/Dialect/Xopt/Windows.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "xopt/Dialect/Xopt/Windows.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -89,7 +89,8 @@ Cost Grower::computeCost(Operation *op) {
     loaded.insert(source);
     // Better to store the end of a chain than the step before it.
     Operation *producer = source.getDefiningOp();
-    if (producer && !isa<CallOp, ScatterOp, AttentionOp, ReinterpretOp>(producer) &&
+    if (producer &&
+        !isa<CallOp, ScatterOp, AttentionOp, ReinterpretOp>(producer) &&
         !from.cheap && source.hasOneUse() && operand.hasOneUse())
       cost.cheap = false;
   }
@@ -121,12 +122,14 @@ void Grower::startCluster(Operation *op) {
   clustersOf[op].insert(&cluster);
 }
 
-/// Whether joining would move a read of a tensor past an update of it, which would cost a copy.
+/// Whether joining would move a read of a tensor past an update of it, which
+/// would cost a copy.
 bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
   auto isBetween = [&](Operation *writer) {
-    return op->isBeforeInBlock(writer) && llvm::any_of(readers, [&](Cluster *reader) {
-      return writer->isBeforeInBlock(reader->anchor);
-    });
+    return op->isBeforeInBlock(writer) &&
+           llvm::any_of(readers, [&](Cluster *reader) {
+             return writer->isBeforeInBlock(reader->anchor);
+           });
   };
   for (Value operand : op->getOperands()) {
     auto view = operand.getDefiningOp<ViewOp>();
@@ -135,7 +138,8 @@ bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
         continue;
       auto scatter = dyn_cast<ScatterOp>(use.getOwner());
       if (!view || !scatter ||
-          !areDisjoint(Window::of(view), Window::of(scatter), getSizes(use.get())))
+          !areDisjoint(Window::of(view), Window::of(scatter),
+                       getSizes(use.get())))
         return true;
     }
   }
@@ -214,10 +218,11 @@ void Grower::visitView(ViewOp view, const Readers &readers) {
     if (!needsMemory(use))
       continue;
     // A kernel can write an updated argument itself, but not through a view.
-    bool shares = isa<MatmulOp>(use.getOwner()) ||
-                  (isAlias(view) && (!getUpdatedArgument(use) ||
-                                     isa_and_present<ScatterOp, CallOp, ReinterpretOp>(
-                                         view.getSource().getDefiningOp())));
+    bool shares =
+        isa<MatmulOp>(use.getOwner()) ||
+        (isAlias(view) && (!getUpdatedArgument(use) ||
+                           isa_and_present<ScatterOp, CallOp, ReinterpretOp>(
+                               view.getSource().getDefiningOp())));
     (shares ? isKept : isStored) = true;
   }
   join(view, readers);

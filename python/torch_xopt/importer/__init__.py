@@ -7,4 +7,13 @@ from .lowering import lower_description, lowers
 from .program import ImportedGraph
 from .replay import Frame
 
-__all__ = ["ELEMENT_TYPES", "REWRITERS", "Call", "Frame", "ImportedGraph", "import_graph", "lower_description", "lowers"]
+__all__ = [
+    "ELEMENT_TYPES",
+    "REWRITERS",
+    "Call",
+    "Frame",
+    "ImportedGraph",
+    "import_graph",
+    "lower_description",
+    "lowers",
+]

@@ -123,7 +123,12 @@ class Builder:
     def make_fake(self, value: Value) -> torch.Tensor:
         """A row-major stand-in. A view of it has the view's positions as its offsets."""
         with self.fake_mode:
-            return torch.empty_strided(value.sizes, get_row_major_strides(value.sizes), dtype=value.dtype, device=self.device)
+            return torch.empty_strided(
+                value.sizes,
+                get_row_major_strides(value.sizes),
+                dtype=value.dtype,
+                device=self.device,
+            )
 
     def update(self, old: Value, new: Value) -> None:
         self.updates[old] = self.operand(new, old.dtype, old.sizes)
@@ -191,7 +196,9 @@ class Builder:
         return self.view_at(source, sizes, self.spell_position(needed, offset))
 
     def view_at(self, source: Value, sizes: Sizes, position: str) -> Value:
-        return self.emit(source.dtype, sizes, f"xopt.view {source.name} at <{position}> : {source.type} to")
+        return self.emit(
+            source.dtype, sizes, f"xopt.view {source.name} at <{position}> : {source.type} to"
+        )
 
     def scatter(self, updates: Value, dest: Value, position: str) -> Value:
         text = f"xopt.scatter {updates.name} into {dest.name} at <{position}> : {updates.type} into"

@@ -1,7 +1,7 @@
 """Ops that run in PyTorch, as `xopt.call`."""
 
-import dataclasses
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +14,7 @@ from .mutations import get_updated_bases, mutate
 from .replay import Frame, Thunk, read, replay
 from .symbols import Symbolic, get_row_major_strides, get_strides
 from .views import get_base, get_viewed, locate
+
 
 @dataclasses.dataclass(frozen=True)
 class Call:
@@ -47,7 +48,9 @@ class CallBuilder:
             self._operands.append(node)
         return read(self._operands.index(node))
 
-    def _spell_strides(self, value: Value | Object, fake: Any, *, only_if_dense: bool = False) -> str:
+    def _spell_strides(
+        self, value: Value | Object, fake: Any, *, only_if_dense: bool = False
+    ) -> str:
         if not isinstance(value, Value):
             return "#xopt.exprs<>"
         keeps = not only_if_dense or _torch.is_dense(fake)
@@ -61,12 +64,14 @@ class CallBuilder:
         windows = []
         with contextlib.suppress(UnsupportedError):
             for view in views:
-                while view.meta["val"].dtype != base.meta["val"].dtype:
-                    view = get_viewed(view)
-                    view = get_viewed(view) if isinstance(view.meta["val"], list | tuple) else view
+                # For a view of another type, the last view of the base's type stands in.
+                while getattr(view.meta["val"], "dtype", None) != base.meta["val"].dtype:
+                    view = view.args[0]
                 fake = view.meta["val"]
                 position = locate(self._b, base.meta["val"], fake, is_inside=True)
-                windows.append(f"#xopt.window<{result} [{self._b.spell(fake.shape)}] at {position}>")
+                windows.append(
+                    f"#xopt.window<{result} [{self._b.spell(fake.shape)}] at {position}>"
+                )
         return windows if len(windows) == len(views) and base not in views else []
 
     def build(self, index: int, reason: str) -> tuple[Call, Any]:
@@ -91,7 +96,9 @@ class CallBuilder:
             why = b.get_obstacle(fakes[i])
             entries[i] = b.declare_object(why) if why else b.declare(fakes[i].dtype, fakes[i].shape)
         results = [entries[i] for i in fresh]
-        result_strides = [self._spell_strides(entries[i], fakes[i], only_if_dense=True) for i in fresh]
+        result_strides = [
+            self._spell_strides(entries[i], fakes[i], only_if_dense=True) for i in fresh
+        ]
 
         ties, windows = [-1] * len(fresh), []
         for operand, base in enumerate(bases):

@@ -15,7 +15,7 @@ from .nodes import NodeImporter, get_origin
 from .program import Declaration, ImportedGraph
 from .replay import Thunk, read, replay
 from .symbols import Symbolic, get_row_major_strides, get_static, get_strides, is_same
-from .views import aten, get_viewed
+from .views import aten, get_viewed, make_offsets_relative
 
 # Each replaces subgraphs in place, before a graph is imported.
 REWRITERS: list[Callable[[fx.Graph], object]] = []
@@ -52,7 +52,7 @@ class _Importer:
         given = names if len(names) == len(inputs) else [node.name for node in inputs]
         self._names = dict(zip(inputs, given, strict=True))
         self._offsets = self._find_addressed_inputs()
-        mutations.normalize(graph)
+        make_offsets_relative(graph)
         self._nodes = NodeImporter(self._b, graph)
         self._constants: list[torch.Tensor] = []
         self._arguments: list[Declaration] = []
@@ -78,10 +78,14 @@ class _Importer:
         return [f"xopt.strides = #xopt.exprs<{self._b.spell(get_strides(fake))}>"]
 
     def _find_addressed_inputs(self) -> dict[fx.Node, int]:
-        """An offset in `as_strided` counts from the storage's start, and nothing guards an input's."""
+        """`as_strided` counts from the storage's start, and nothing guards an input's offset."""
         nodes = self._graph.find_nodes(op="call_function", target=aten.as_strided.default)
-        origins = {get_origin(node) for node in nodes if len(node.args) > 3 and node.args[3] is not None}
-        offsets = {x: get_static(x.meta["val"].storage_offset()) for x in origins if x in self._names}
+        origins = {
+            get_origin(node) for node in nodes if len(node.args) > 3 and node.args[3] is not None
+        }
+        offsets = {
+            x: get_static(x.meta["val"].storage_offset()) for x in origins if x in self._names
+        }
         return {node: offset for node, offset in offsets.items() if offset is not None}
 
     def _visit(self, node: fx.Node) -> None:
@@ -97,7 +101,7 @@ class _Importer:
         elif node.op == "call_function" and node.target is not aten._assert_tensor_metadata.default:
             is_unused_part = node.target is operator.getitem and not node.users
             if not get_viewed(node) and not is_unused_part:
-                self._nodes.get(node)
+                self._nodes.get(mutations.normalize(node))
 
     def _import_outputs(self, whole: bool) -> tuple[list[fx.Node], Thunk]:
         """Returns the nodes that the program returns, and how the outputs follow from them."""
@@ -152,9 +156,14 @@ class _Importer:
             symbol_scalars=list(passed.values()),
             calls=self._nodes.calls,
             get_outputs=get_outputs,
-            tensors=[i for x, i in self._argument_of.items() if isinstance(self._nodes.get(x), Value)],
+            tensors=[
+                i for x, i in self._argument_of.items() if isinstance(self._nodes.get(x), Value)
+            ],
             updated=[self._argument_of[node.all_input_nodes[0]] for node in self._updates],
-            offsets={self._argument_of[x]: (self._names[x], offset) for x, offset in self._offsets.items()},
+            offsets={
+                self._argument_of[x]: (self._names[x], offset)
+                for x, offset in self._offsets.items()
+            },
             arguments=self._arguments + symbols,
             results=results,
             body=b.lines,

@@ -22,6 +22,7 @@ _DECOMPOSITIONS: _Table = {}
 # For ops that may not be defined yet: a pattern of the signature, and the lowering.
 _BY_SIGNATURE: dict[re.Pattern[str], Callable[..., Any]] = {}
 
+
 def _register(table: _Table, *ops: Op) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         table.update(dict.fromkeys(ops, function))
@@ -123,11 +124,17 @@ def lower_description(function: Callable[..., Any]) -> Callable[..., Any]:
     def lowering(b: Builder, out: Any, *args: Any, **kwargs: Any) -> Any:
         results = _Decomposer(b).run(torch.func.functionalize(function), args, kwargs)
         found, promised = (
-            [(x.dtype, tuple(x.sizes if isinstance(x, Value) else x.shape)) for x in pytree.tree_leaves(each) if x is not None]
+            [
+                (x.dtype, tuple(x.sizes if isinstance(x, Value) else x.shape))
+                for x in pytree.tree_leaves(each)
+                if x is not None
+            ]
             for each in (results, out)
         )
         if found != promised:
-            raise ValueError(f"{function.__name__} gives {found}, but the op's fake gives {promised}")
+            raise ValueError(
+                f"{function.__name__} gives {found}, but the op's fake gives {promised}"
+            )
         return results
 
     return lowering

@@ -24,7 +24,9 @@ class Mutation:
     function: Callable[..., Any]
 
 
-def mutate(mutation: Mutation, updated: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def mutate(
+    mutation: Mutation, updated: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     return mutation.function(*args, **kwargs)
 
 
@@ -54,7 +56,9 @@ def _view_again(view: fx.Node, bases: Mapping[fx.Node, fx.Node], before: fx.Node
     viewed = get_viewed(view)
     if get_base(view) not in bases or viewed is None:
         return bases.get(view, view)
-    node = _insert(before, view.meta["val"], view.target, _view_again(viewed, bases, before), *view.args[1:])
+    node = _insert(
+        before, view.meta["val"], view.target, _view_again(viewed, bases, before), *view.args[1:]
+    )
     node.kwargs, node.meta = view.kwargs, dict(view.meta)
     return node
 
@@ -69,7 +73,11 @@ def _refresh_views(node: fx.Node) -> None:
 
 
 def _replace(
-    node: fx.Node, mutation: Mutation, arguments: tuple[Any, Any], updated: list[fx.Node], results: Any
+    node: fx.Node,
+    mutation: Mutation,
+    arguments: tuple[Any, Any],
+    updated: list[fx.Node],
+    results: Any,
 ) -> fx.Node:
     """`results` has the form of the node's value, and gives what each new value replaces."""
     fake = node.meta["val"]
@@ -99,7 +107,7 @@ def _replace(
     return new
 
 
-def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> None:
+def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> fx.Node:
     kwargs: dict[str, Any] = dict(node.kwargs)
     bases = kwargs.pop("_all_bases", None)
     if bases is not None:
@@ -121,39 +129,35 @@ def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> None:
     updated = [x for x in pytree.tree_leaves(written) if x is not None]
     replaced = written if bases is None else bases
     first = len(node.meta["val"]) - len(replaced)
-    _replace(node, Mutation(str(op), op), _torch.unbind(op, kwargs), updated, dict(enumerate(replaced, first)))
+    return _replace(
+        node,
+        Mutation(str(op), op),
+        _torch.unbind(op, kwargs),
+        updated,
+        dict(enumerate(replaced, first)),
+    )
 
 
-def _from_triton(node: fx.Node) -> None:
+def _from_triton(node: fx.Node) -> fx.Node:
     kwargs: dict[str, Any] = dict(node.kwargs)
     kwargs.pop("tensor_bases", None)
     written = {name: kwargs["kwargs"][name] for name in kwargs.pop("tensors_to_clone")}
     mutation = Mutation("a Triton kernel", _torch.triton_kernel_wrapper_mutation)
-    _replace(node, mutation, ((), kwargs), list(written.values()), written)
+    return _replace(node, mutation, ((), kwargs), list(written.values()), written)
 
 
-def _count_from_operand(node: fx.Node) -> None:
-    """Makes the offset of `as_strided` or `as_strided_scatter` relative."""
-    op: Any = node.target
-    *args, offset = _torch.bind(op, node.args, node.kwargs).values()
-    relative = 0 if offset is None else _get_fakes(offset) - args[0].meta["val"].storage_offset()
-    node.target = window if op is aten.as_strided.default else window_scatter
-    node.args, node.kwargs = (*args, relative), {}
-
-
-def normalize(graph: fx.Graph) -> None:
-    for node in list(graph.nodes):
-        op = node.args[0] if node.args else None
-        if node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
-            _count_from_operand(node)
-        elif node.target is _torch.triton_kernel_wrapper_functional:
-            _from_triton(node)
-        elif (
-            node.target in (_torch.auto_functionalized, _torch.auto_functionalized_v2)
-            and isinstance(op, _torch.OpOverload)
-            and node.kwargs.get("_all_bases", True)
-        ):
-            _from_custom_op(node, op)
+def normalize(node: fx.Node) -> fx.Node:
+    """Returns the node, or the `mutate` node that replaces it. Earlier nodes must be final."""
+    op = node.args[0] if node.args else None
+    if node.target is _torch.triton_kernel_wrapper_functional:
+        return _from_triton(node)
+    if (
+        node.target in (_torch.auto_functionalized, _torch.auto_functionalized_v2)
+        and isinstance(op, _torch.OpOverload)
+        and node.kwargs.get("_all_bases", True)
+    ):
+        return _from_custom_op(node, op)
+    return node
 
 
 def _is_write_back(user: fx.Node) -> bool:
@@ -187,7 +191,9 @@ def make_in_place(node: fx.Node, has_run: Callable[[fx.Node], bool]) -> fx.Node 
     is_alike = is_same(get_strides(old), get_strides(new)) and is_same(
         [old.numel() * old.itemsize], [base.meta["val"].numel() * base.meta["val"].itemsize]
     )
-    if not is_alike and not all(_is_write_back(user) for user, _ in get_consumers(node)):
+    if not is_alike and not all(
+        _is_write_back(user) and user.args[1] is used for user, used in get_consumers(node)
+    ):
         return None
     return _replace(node, Mutation(str(op), function), (node.args, node.kwargs), [operand], operand)
 

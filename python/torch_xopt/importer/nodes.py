@@ -114,7 +114,12 @@ class NodeImporter:
         args, kwargs = self._get_operands((node.args, node.kwargs))
         result = lower(b, op, args, kwargs, node.meta["val"])
         is_returned = any(user.op == "output" for user in node.users)
-        if is_returned and args and result is args[0] and node.all_input_nodes[0].op == "placeholder":
+        if (
+            is_returned
+            and args
+            and result is args[0]
+            and node.all_input_nodes[0].op == "placeholder"
+        ):
             reason = quote("the caller needs it apart from the argument")
             return b.emit(result.dtype, result.sizes, f"xopt.copy {result.name} because {reason} :")
         if isinstance(result, list) and any(
@@ -132,12 +137,15 @@ class NodeImporter:
         source = self._get_operand(base)
         if obstacle := self._b.get_obstacle(view):
             raise UnsupportedError(obstacle)
-        position = locate(self._b, base.meta["val"], view, is_inside=node.meta.get("is_inside", False))
+        position = locate(
+            self._b, base.meta["val"], view, is_inside=node.meta.get("is_inside", False)
+        )
         return self._b.view_at(source, view.shape, position)
 
     def _lower_window_scatter(self, node: fx.Node) -> Value:
         dest, new = self._get_operands(node.args[:2])
-        base, _, *place = fx.node.map_arg(node.args, lambda x: x.meta["val"])
+        fakes: Any = fx.node.map_arg(node.args, lambda x: x.meta["val"])
+        base, _, *place = fakes
         view = window(base, *place)
         if may_overlap_itself(view):
             raise UnsupportedError("it writes to elements that overlap")
@@ -146,7 +154,11 @@ class NodeImporter:
 
     def _lower_input_update(self, node: fx.Node) -> Any:
         target, source = node.all_input_nodes[0], node.all_input_nodes[-1]
-        if not get_viewed(source) and isinstance(self.get(source), Object) and self.get(source) is self.get(target):
+        if (
+            not get_viewed(source)
+            and isinstance(self.get(source), Object)
+            and self.get(source) is self.get(target)
+        ):
             return self.get(target)
         old, new = self._get_operands((target, source))
         self.new_values[target] = self._b.operand(new, old.dtype, old.sizes)
@@ -165,7 +177,9 @@ class NodeImporter:
         outputs = node.meta["val"][: len(node.meta["val"]) - len(bases)]
 
         b.updates.clear()
-        results = lower(b, mutation.function, args, kwargs, outputs[0] if len(outputs) == 1 else outputs)
+        results = lower(
+            b, mutation.function, args, kwargs, outputs[0] if len(outputs) == 1 else outputs
+        )
         for view, old in own.items():
             base, new = get_base(view), b.updates.get(old)
             if new and view is base:

@@ -37,7 +37,11 @@ def get_strides(tensor: torch.Tensor) -> list[Size]:
     """Its strides, with the row-major one wherever a stride selects nothing."""
     static = [*map(get_static, tensor.shape)]
     # PyTorch keeps a size of 0 out of strides, and then `max` hides how they follow from sizes.
-    plain_sizes = {_torch.Max(1, size): size for size in map(get_expr, tensor.shape)} if None in static else {}
+    plain_sizes = (
+        {_torch.Max(1, size): size for size in map(get_expr, tensor.shape)}
+        if None in static
+        else {}
+    )
     strides = [_torch.substitute(stride, plain_sizes) for stride in tensor.stride()]
     triples = zip(static, strides, get_row_major_strides(tensor.shape), strict=True)
     return [plain if size == 1 or 0 in static else stride for size, stride, plain in triples]

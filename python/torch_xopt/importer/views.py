@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from .. import _torch
-from .builder import Builder, UnsupportedError, Value
+from .builder import Builder, UnsupportedError
 from .symbols import get_row_major_strides, get_static, get_strides, is_same
 
 aten = torch.ops.aten
@@ -26,12 +26,32 @@ def window(base: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: i
     return base.as_strided(sizes, strides, base.storage_offset() + offset)
 
 
-def window_scatter(base: Tensor, new: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+def window_scatter(
+    base: Tensor, new: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int
+) -> Tensor:
     return base.as_strided_scatter(new, sizes, strides, base.storage_offset() + offset)
 
 
+def make_offsets_relative(graph: fx.Graph) -> None:
+    for op, relative in [
+        (aten.as_strided.default, window),
+        (aten.as_strided_scatter.default, window_scatter),
+    ]:
+        for node in graph.find_nodes(op="call_function", target=op):
+            *args, offset = _torch.bind(op, node.args, node.kwargs).values()
+            start = args[0].meta["val"].storage_offset()
+            offset = offset.meta["val"] if isinstance(offset, fx.Node) else offset
+            node.target, node.args, node.kwargs = (
+                relative,
+                (*args, 0 if offset is None else offset - start),
+                {},
+            )
+
+
 def is_view(op: object) -> bool:
-    return op in (window, aten._unsafe_view.default) or (isinstance(op, _torch.OpOverload) and op.is_view)
+    return op in (window, aten._unsafe_view.default) or (
+        isinstance(op, _torch.OpOverload) and op.is_view
+    )
 
 
 def get_viewed(node: fx.Node) -> fx.Node | None:
@@ -54,16 +74,24 @@ def get_consumers(node: fx.Node) -> Iterator[tuple[fx.Node, fx.Node]]:
         yield from get_consumers(user) if get_viewed(user) is node else [(user, node)]
 
 
-def lower_view(b: Builder, op: _torch.OpOverload, out: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def lower_view(
+    b: Builder, op: _torch.OpOverload, out: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     source, *rest = args
     if op is aten.view.dtype:
-        if source.sizes and source.dtype.itemsize < out.itemsize and get_static(source.sizes[-1]) is None:
+        if (
+            source.sizes
+            and source.dtype.itemsize < out.itemsize
+            and get_static(source.sizes[-1]) is None
+        ):
             raise UnsupportedError("xopt cannot tell that the last dimension divides")
         return b.emit(out.dtype, out.shape, f"xopt.reinterpret {source.name} : {source.type} to")
     if op.overloadpacket in (aten.as_strided, aten._reshape_alias, aten._neg_view, aten._conj):
         raise UnsupportedError("it depends on the layout in memory")
     views = op(b.make_fake(source), *rest, **kwargs)
-    return _torch.pytree.tree_map(lambda v: b.view(source, v.shape, v.stride(), v.storage_offset()), views)
+    return _torch.pytree.tree_map(
+        lambda v: b.view(source, v.shape, v.stride(), v.storage_offset()), views
+    )
 
 
 def locate(b: Builder, base: Tensor, view: Tensor, *, is_inside: bool) -> str:
@@ -75,7 +103,9 @@ def locate(b: Builder, base: Tensor, view: Tensor, *, is_inside: bool) -> str:
     if view.dtype != base.dtype:
         raise UnsupportedError("it views a tensor of another type")
     if not is_inside:
-        last = offset + sum((n - 1) * stride for n, stride in zip(view.shape, view.stride(), strict=True))
+        last = offset + sum(
+            (n - 1) * stride for n, stride in zip(view.shape, view.stride(), strict=True)
+        )
         if not _torch.is_dense(base) or offset < 0 or last >= base.numel():
             raise UnsupportedError("it may reach memory outside its operand")
     position = b.spell_position(get_strides(view), offset)

@@ -208,3 +208,19 @@ func.func private @f(tensor<8xf32> {xopt.symbol = 0})
 
 // expected-error @+1 {{result 0 cannot have "xopt.updates" = 1}}
 func.func private @f(tensor<8xf32>) -> (tensor<8xf32> {xopt.updates = 1})
+
+// -----
+
+func.func @f(%x: tensor<6xui8>) {
+  // expected-error @+1 {{expected the last dimension to hold a multiple of 4 bytes}}
+  %0 = xopt.reinterpret %x : tensor<6xui8> to tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8xf32>) {
+  // expected-error @+1 {{has a window of result 0, which is not tied}}
+  %0 = xopt.call "f" id 0 (%x) {windows = [#xopt.window<0 [4] at d0>]} : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}

@@ -28,6 +28,8 @@ func.func @primitives(%x: !rows {xopt.name = "x", xopt.strides = #xopt.exprs<s1,
   %8 = xopt.reduce max %w : tensor<8x4xf32> to tensor<8xf32>
   // CHECK: xopt.matmul %[[ROWS]], %arg2 : tensor<3x8xf32>, tensor<8x4xf32> to tensor<3x4xf32>
   %9 = xopt.matmul %4, %w : tensor<3x8xf32>, tensor<8x4xf32> to tensor<3x4xf32>
+  // CHECK: xopt.reinterpret %arg2 : tensor<8x4xf32> to tensor<8x16xui8>
+  %10 = xopt.reinterpret %w : tensor<8x4xf32> to tensor<8x16xui8>
   return
 }
 
@@ -68,6 +70,9 @@ func.func @steps(%x: tensor<8xf32>, %state: !xopt.object) {
   // CHECK: xopt.call "my \22op\22" id 3 (%arg0, %arg1) ties [-1, 0] because "unknown"
   %0:2 = xopt.call "my \"op\"" id 3 (%x, %state) ties [-1, 0] because "unknown"
       : (tensor<8xf32>, !xopt.object) -> (!xopt.object, tensor<8xf32>)
+  // CHECK: {windows = [#xopt.window<0 [4] at d0 * 2>]}
+  %2 = xopt.call "op" id 4 (%x) ties [0] {windows = [#xopt.window<0 [4] at d0 * 2>]}
+      : (tensor<8xf32>) -> tensor<8xf32>
   // CHECK: xopt.fusion(%arg0) ties [0]
   // CHECK: xopt.yield %{{.*}} : tensor<8xf32>
   %1 = xopt.fusion(%x) ties [0] : (tensor<8xf32>) -> tensor<8xf32> {

@@ -1,5 +1,6 @@
-// Which elements of a tensor an op reads or writes. Windows are compared in index
-// space: q, k and v of one projection interleave in memory, but never overlap.
+// Which elements of a tensor an op reads or writes. Windows are compared in
+// index space: q, k and v of one projection interleave in memory, but never
+// overlap.
 
 #ifndef XOPT_DIALECT_XOPT_WINDOWS_H
 #define XOPT_DIALECT_XOPT_WINDOWS_H
@@ -24,11 +25,14 @@ Windows getReadWindows(OpOperand &use);
 Windows getWrittenWindows(Value result);
 
 /// Whether the two are known to share no element of a tensor with these sizes.
-bool areDisjoint(ArrayRef<Window> a, ArrayRef<Window> b, ArrayRef<AffineExpr> sizes);
+bool areDisjoint(ArrayRef<Window> a, ArrayRef<Window> b,
+                 ArrayRef<AffineExpr> sizes);
 
-/// If `outer` is known to hold all of `inner`: the dims of `outer` that give each element of `inner`.
-/// If `outer` covers its whole tensor, no range needs a proof.
-std::optional<Exprs> locate(const Window &inner, const Window &outer, bool coversAll = false);
+/// If `outer` is known to hold all of `inner`: the dims of `outer` that give
+/// each element of `inner`. If `outer` covers its whole tensor, no range needs
+/// a proof.
+std::optional<Exprs> locate(const Window &inner, const Window &outer,
+                            bool coversAll = false);
 
 /// A range of coordinates in each dimension.
 struct Box {
@@ -40,7 +44,8 @@ struct Box {
 };
 
 /// The view of a box.
-Value createSlice(OpBuilder &builder, Location loc, Value source, const Box &box);
+Value createSlice(OpBuilder &builder, Location loc, Value source,
+                  const Box &box);
 
 } // namespace mlir::xopt
 

@@ -3,6 +3,7 @@
 An op is taken for one of these only if its name and its whole signature match.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from ..symbols import get_row_major_strides
 _RESULT = r"Tensor! (result|out), Tensor input"
 _NORM = r"(Optional\[Tensor\]|Tensor) weight, float eps(ilon)?"
 
-for _function, _arguments in {
+_ARGUMENTS: dict[Callable[..., None], str] = {
     library.rms_norm: f"{_RESULT}, {_NORM}",
     library.fused_add_rms_norm: f"Tensor! input, Tensor! residual, {_NORM}",
     library.rotary_embedding: r"Tensor positions, Tensor! query, (Optional\[Tensor\]|Tensor)! key, "
@@ -23,7 +24,8 @@ for _function, _arguments in {
     library.silu_and_mul: _RESULT,
     library.gelu_and_mul: _RESULT,
     library.gelu_tanh_and_mul: _RESULT,
-}.items():
+}
+for _function, _arguments in _ARGUMENTS.items():
     _signature = rf"(_C|xopt)::{_function.__name__}\({_arguments}\) -> \(\)"
     lowers_signature(_signature)(lower_description(_function))
 
