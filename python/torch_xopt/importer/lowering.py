@@ -56,8 +56,7 @@ def lowers_signature(pattern: str) -> Callable[[Function], Function]:
 
 def _find_lowering(op: _torch.OpOverload) -> Callable[..., Any] | None:
     if lowering := _LOWERINGS.get(op) or _LOWERINGS.get(op.overloadpacket):
-        # A packet also has the `out=` forms.
-        return lowering if op in _LOWERINGS or not _torch.is_mutating(op) else None
+        return lowering
     if decomposition := _DECOMPOSITIONS.get(op) or _DECOMPOSITIONS.get(op.overloadpacket):
         return lambda b, out, *args, **kwargs: _Decomposer(b).run(decomposition, args, kwargs)
     if is_view(op):

@@ -44,7 +44,7 @@ def _get_fakes(arguments: Any) -> Any:
     return fx.node.map_arg(arguments, lambda node: node.meta["val"])
 
 
-def _insert(before: fx.Node, fake: Any, target: Any, *args: Any) -> fx.Node:
+def insert(before: fx.Node, fake: Any, target: Any, *args: Any) -> fx.Node:
     with before.graph.inserting_before(before):
         node = before.graph.call_function(target, args)
     node.meta = before.meta | {"val": fake}
@@ -56,7 +56,7 @@ def _view_again(view: fx.Node, bases: Mapping[fx.Node, fx.Node], before: fx.Node
     viewed = get_viewed(view)
     if get_base(view) not in bases or viewed is None:
         return bases.get(view, view)
-    node = _insert(
+    node = insert(
         before, view.meta["val"], view.target, _view_again(viewed, bases, before), *view.args[1:]
     )
     node.kwargs, node.meta = view.kwargs, dict(view.meta)
@@ -82,11 +82,11 @@ def _replace(
     """`results` has the form of the node's value, and gives what each new value replaces."""
     fake = node.meta["val"]
     outputs = [x for i, x in enumerate(fake) if i not in results] if isinstance(fake, tuple) else []
-    new = _insert(node, None, mutate, mutation, updated, *arguments)
+    new = insert(node, None, mutate, mutation, updated, *arguments)
     old = get_updated_bases(new)
     new.meta["val"] = (*outputs, *_get_fakes(old))
     bases = {
-        base: _insert(node, base.meta["val"], operator.getitem, new, len(outputs) + i)
+        base: insert(node, base.meta["val"], operator.getitem, new, len(outputs) + i)
         for i, base in enumerate(old)
     }
 
@@ -118,7 +118,7 @@ def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> fx.Node:
             if view is base.meta["val"]:
                 return base  # type: ignore[no-any-return]
             offset = view.storage_offset() - base.meta["val"].storage_offset()
-            added = _insert(node, view, window, base, tuple(view.shape), view.stride(), offset)
+            added = insert(node, view, window, base, tuple(view.shape), view.stride(), offset)
             added.meta["is_inside"] = True
             return added
 
@@ -200,6 +200,6 @@ def make_in_place(node: fx.Node, has_run: Callable[[fx.Node], bool]) -> fx.Node 
 
 def clone_base(node: fx.Node, base: fx.Node) -> fx.Node:
     """Has a `mutate` node work on a clone of one of its bases."""
-    clone = _insert(node, base.meta["val"], _torch.clone_preserve_strides, base)
+    clone = insert(node, base.meta["val"], _torch.clone_preserve_strides, base)
     node.args = fx.node.map_arg(node.args, lambda x: _view_again(x, {base: clone}, node))
     return clone

@@ -14,7 +14,7 @@ from . import ops  # noqa: F401 (it registers the lowerings)
 from .builder import Builder, Object, UnsupportedError, Value, quote
 from .calls import Call, CallBuilder
 from .lowering import has_lowering, lower
-from .mutations import clone_base, get_updated_bases, is_input_update, make_in_place, mutate
+from .mutations import clone_base, get_updated_bases, insert, is_input_update, make_in_place, mutate
 from .symbols import Symbolic
 from .views import (
     aten,
@@ -160,6 +160,9 @@ class NodeImporter:
             and self.get(source) is self.get(target)
         ):
             return self.get(target)
+        if isinstance(self.get(target), Value) and self._b.get_obstacle(source.meta["val"]):
+            # As a call, the update would be hidden from the compiler.
+            source = insert(node, target.meta["val"], aten.copy.default, target, source)
         old, new = self._get_operands((target, source))
         self.new_values[target] = self._b.operand(new, old.dtype, old.sizes)
         return self.new_values[target]
