@@ -38,7 +38,7 @@ lint: build
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
-	diff -r build/include/xopt/docs docs/reference || { echo 'Run `make docs`.'; exit 1; }
+	diff -r -x '*.d' build/include/xopt/docs docs/reference || { echo 'Run `make docs`.'; exit 1; }
 	@echo clang-tidy; printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n1 -P$(JOBS) clang-tidy-22 -p build --quiet
 
 format: .venv/dependencies

@@ -16,7 +16,7 @@ func.func @elementwise(%x: !x) -> (!x {xopt.updates = 0}) {
 !x = tensor<8x8xf32>
 
 // CHECK-LABEL: @transposed
-// CHECK: xopt.copy {{.*}} because "the new value could not be computed in its argument"
+// CHECK: xopt.copy {{.*}} because "the op at {{.*}} needs the old value"
 func.func @transposed(%x: !x) -> (!x {xopt.updates = 0}) {
   %y = xopt.view %x at <d0 + d1 * 8> : !x to !x
   return %y : !x

@@ -56,12 +56,17 @@ public:
     for (Operation &op : body.without_terminator())
       visit(&op);
     separateResults();
-    for (OpOperand &use : ret->getOpOperands())
-      if (BlockArgument argument = getUpdatedArgument(use);
-          argument && getOwner(use.get()) != argument)
-        replaceWithCopy(use,
-                        "the new value could not be computed in its argument",
-                        argument);
+    for (OpOperand &use : ret->getOpOperands()) {
+      BlockArgument argument = getUpdatedArgument(use);
+      if (!argument || getOwner(use.get()) == argument)
+        continue;
+      Operation *reader = obstacles.lookup(argument);
+      replaceWithCopy(
+          use,
+          reader ? describe(reader) + " needs the old value"
+                 : "the new value could not be computed in its argument",
+          argument);
+    }
   }
 
 private:
@@ -221,8 +226,11 @@ private:
     if ((!result.hasOneUse() || result != update.get()) &&
         getLayout(result) != getLayout(argument))
       return;
-    if (!reorderReaders([&] { return argument; }, result).empty())
+    if (Uses reads = reorderReaders([&] { return argument; }, result);
+        !reads.empty()) {
+      obstacles[argument] = reads.front()->getOwner();
       return;
+    }
     SmallVector<int64_t> ties(fusion.getTies().value_or(ArrayRef<int64_t>()));
     ties.resize(fusion.getNumResults(), -1);
     ties[result.getResultNumber()] = fusion.getNumOperands();
@@ -263,6 +271,8 @@ private:
   /// chain starts.
   DenseSet<Value> becomesArgument;
   DenseMap<Value, OpOperand *> startsArgument;
+  /// The reader that kept an argument from being computed in place.
+  DenseMap<Value, Operation *> obstacles;
   DenseMap<Value, Value> owners;
   DenseMap<Value, SmallVector<Value>> occupants;
 };

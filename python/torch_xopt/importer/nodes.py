@@ -209,7 +209,7 @@ class NodeImporter:
             node = make_in_place(node, self.entries.__contains__) or node
         for base in get_updated_bases(node):
             if not isinstance(self.get(base), Value) and not self._may_overwrite(base, node):
-                self.get(clone_base(node, base))
+                self._call(clone_base(node, base), "its old value is still needed")
         builder = CallBuilder(self._b, node, self.get)
         call, self.entries[node] = builder.build(len(self.calls), reason)
         self.calls.append(call)
