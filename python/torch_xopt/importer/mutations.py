@@ -46,7 +46,9 @@ def _get_fakes(arguments: Any) -> Any:
 
 def insert(before: fx.Node, fake: Any, target: Any, *args: Any) -> fx.Node:
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args)
+        node = before.graph.call_function(target)
+    # Set afterwards, arguments may hold symbolic sizes: this graph is never turned into code.
+    node.args = args
     node.meta = before.meta | {"val": fake}
     return node
 
