@@ -38,6 +38,13 @@ def test_strided_inputs(xopt, dynamic):
     )
 
 
+def test_a_size_may_follow_from_a_later_input(xopt):
+    def f(flat, matrix):
+        flat[:] = flat * 2 + matrix.flatten()
+
+    xopt.check(f, xopt.randn(12), xopt.randn(3, 4), dynamic=True)
+
+
 def test_outputs_share_memory_like_eager(xopt):
     def f(x):
         y = x + 1

@@ -49,6 +49,9 @@ class _Importer:
                 self._b.veto = f"the graph changes a tensor's storage with {node.target}"
 
         inputs = graph.find_nodes(op="placeholder")
+        # An input's size may be an expression of symbols that only later inputs give.
+        for index, node in enumerate(inputs):
+            self._b.symbols.add_input(index, node.meta.get("val"))
         given = names if len(names) == len(inputs) else [node.name for node in inputs]
         self._names = dict(zip(inputs, given, strict=True))
         self._offsets = self._find_addressed_inputs()
@@ -60,8 +63,6 @@ class _Importer:
 
     def _add_argument(self, node: fx.Node, fake: Any) -> None:
         b, index = self._b, len(self._arguments)
-        if node.op == "placeholder":
-            b.symbols.add_input(index, fake)
         why = b.get_obstacle(fake)
         value = b.declare_object(why) if why else b.declare(fake.dtype, fake.shape)
         attributes = [f"xopt.name = {quote(self._names.get(node, node.name))}"]
