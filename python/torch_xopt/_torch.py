@@ -174,10 +174,11 @@ def get_base_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
     )
 
 
-def find_merged_inputs(graph: fx.Graph) -> list[int]:
+def find_merged_inputs(graph: fx.Graph) -> dict[int, int]:
     """For each input that AOTAutograd made from several of Dynamo's: the index of one of those."""
-    descriptors = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
-    return [x.base_of.idx for x in descriptors if hasattr(getattr(x, "base_of", None), "idx")]
+    nodes = graph.find_nodes(op="placeholder")
+    sources: list[Any] = [getattr(node.meta.get("desc"), "base_of", None) for node in nodes]
+    return {i: source.idx for i, source in enumerate(sources) if hasattr(source, "idx")}
 
 
 def is_pointwise(name: str) -> bool:

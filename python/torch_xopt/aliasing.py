@@ -1,4 +1,4 @@
-"""Two cases in which AOTAutograd would give a wrong value without a word."""
+"""Where AOTAutograd mishandles tensors that share memory."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -44,6 +44,20 @@ def refuse_self_overlap(module: fx.GraphModule) -> None:
                 raise RuntimeError(
                     f"{node.name} updates {updated}, whose elements overlap; clone it first"
                 )
+
+
+def trim_merged_inputs(
+    runner: Callable[[list[Any]], Any], graph: fx.GraphModule
+) -> Callable[[list[Any]], Any]:
+    """In inference mode, PyTorch 2.11 traces part of a storage as the base, but passes it all."""
+    nodes = graph.graph.find_nodes(op="placeholder")
+    shapes = {i: nodes[i].meta["val"].shape for i in _torch.find_merged_inputs(graph.graph)}
+    lengths = {i: x[0] for i, x in shapes.items() if len(x) == 1 and isinstance(x[0], int)}
+
+    def run(args: list[Any]) -> Any:
+        return runner([x[: lengths[i]] if i in lengths else x for i, x in enumerate(args)])
+
+    return run if lengths else runner
 
 
 def guard_merged_inputs(

@@ -6,7 +6,7 @@ from typing import Any
 from torch import fx
 
 from . import _torch
-from .aliasing import guard_merged_inputs, refuse_self_overlap
+from .aliasing import guard_merged_inputs, refuse_self_overlap, trim_merged_inputs
 from .executable import Executable
 from .importer import ImportedGraph, import_graph
 from .options import Options
@@ -29,8 +29,8 @@ def lower_dynamo_graph(
     merged: list[int] = []
 
     def compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
-        merged.extend(_torch.find_merged_inputs(graph.graph))
-        return _torch.box(build(graph, import_graph(graph, names)))
+        merged.extend(_torch.find_merged_inputs(graph.graph).values())
+        return _torch.box(trim_merged_inputs(build(graph, import_graph(graph, names)), graph))
 
     def backward_compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
         return _torch.box(build(graph, import_graph(graph)))
