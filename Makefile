@@ -4,8 +4,8 @@ ARGS ?=
 JOBS ?= $(shell nproc)
 export MLIR_DIR
 # clang-tidy reads the precompiled headers of the build.
-export CC := clang-22
-export CXX := clang++-22
+.venv/installed wheel: export CC := clang-22
+.venv/installed wheel: export CXX := clang++-22
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
