@@ -40,7 +40,7 @@ def is_input_update(node: fx.Node) -> bool:
     return isinstance(target, fx.Node) and target.op == "placeholder"
 
 
-def _get_fakes(arguments: Any) -> Any:
+def get_fakes(arguments: Any) -> Any:
     return fx.node.map_arg(arguments, lambda node: node.meta["val"])
 
 
@@ -70,7 +70,7 @@ def _refresh_views(node: fx.Node) -> None:
     for user in node.users:
         if get_viewed(user) is node:
             view: Any = user.target
-            user.meta["val"] = view(*_get_fakes(user.args), **_get_fakes(user.kwargs))
+            user.meta["val"] = view(*get_fakes(user.args), **get_fakes(user.kwargs))
             _refresh_views(user)
 
 
@@ -86,7 +86,7 @@ def _replace(
     outputs = [x for i, x in enumerate(fake) if i not in results] if isinstance(fake, tuple) else []
     new = insert(node, None, mutate, mutation, updated, *arguments)
     old = get_updated_bases(new)
-    new.meta["val"] = (*outputs, *_get_fakes(old))
+    new.meta["val"] = (*outputs, *get_fakes(old))
     bases = {
         base: insert(node, base.meta["val"], operator.getitem, new, len(outputs) + i)
         for i, base in enumerate(old)
@@ -113,7 +113,7 @@ def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> fx.Node:
     kwargs: dict[str, Any] = dict(node.kwargs)
     bases = kwargs.pop("_all_bases", None)
     if bases is not None:
-        records = _get_fakes({name: x for name, x in kwargs.items() if name.startswith("_")})
+        records = get_fakes({name: x for name, x in kwargs.items() if name.startswith("_")})
 
         def add_view(found: _torch.BaseAndView) -> fx.Node:
             base, view = bases[found.index], found.view
@@ -124,7 +124,7 @@ def _from_custom_op(node: fx.Node, op: _torch.OpOverload) -> fx.Node:
             added.meta["is_inside"] = True
             return added
 
-        views = _torch.read_views(op, dict(records), _get_fakes(bases))
+        views = _torch.read_views(op, dict(records), get_fakes(bases))
         kwargs |= pytree.tree_map_only(_torch.BaseAndView, add_view, views)
 
     written = [kwargs[name] for name in _torch.get_updated_names(op)]

@@ -14,7 +14,15 @@ from . import ops  # noqa: F401 (it registers the lowerings)
 from .builder import Builder, Object, UnsupportedError, Value, quote
 from .calls import Call, CallBuilder
 from .lowering import has_lowering, lower
-from .mutations import clone_base, get_updated_bases, insert, is_input_update, make_in_place, mutate
+from .mutations import (
+    clone_base,
+    get_fakes,
+    get_updated_bases,
+    insert,
+    is_input_update,
+    make_in_place,
+    mutate,
+)
 from .symbols import Symbolic
 from .views import (
     aten,
@@ -144,12 +152,16 @@ class NodeImporter:
 
     def _lower_window_scatter(self, node: fx.Node) -> Value:
         dest, new = self._get_operands(node.args[:2])
-        fakes: Any = fx.node.map_arg(node.args, lambda x: x.meta["val"])
-        base, _, *place = fakes
-        view = window(base, *place)
+        base, _, *place = get_fakes(node.args)
+        return self._write_view(new, dest, base, window(base, *place), is_inside=False)
+
+    def _write_view(
+        self, new: Value, dest: Value, base: torch.Tensor, view: torch.Tensor, *, is_inside: bool
+    ) -> Value:
+        """`dest` with `new` where the fake `view` lies in the fake `base`."""
         if may_overlap_itself(view):
             raise UnsupportedError("it writes to elements that overlap")
-        position = locate(self._b, base, view, is_inside=False)
+        position = locate(self._b, base, view, is_inside=is_inside)
         return self._b.scatter(self._b.operand(new, dest.dtype, view.shape), dest, position)
 
     def _lower_input_update(self, node: fx.Node) -> Any:
@@ -188,10 +200,8 @@ class NodeImporter:
             if new and view is base:
                 bases[base] = new
             elif new:
-                if may_overlap_itself(view.meta["val"]):
-                    raise UnsupportedError("it writes to elements that overlap")
-                position = locate(b, base.meta["val"], view.meta["val"], is_inside=True)
-                bases[base] = b.scatter(new, bases[base], position)
+                fakes = base.meta["val"], view.meta["val"]
+                bases[base] = self._write_view(new, bases[base], *fakes, is_inside=True)
         return [*([results] if len(outputs) == 1 else results), *bases.values()]
 
     def _may_overwrite(self, base: fx.Node, node: fx.Node) -> bool:
