@@ -31,6 +31,7 @@ test-gpu: build
 bench: build
 	.venv/bin/python benchmarks/decode.py $(ARGS)
 	.venv/bin/python benchmarks/matvec.py
+	.venv/bin/python benchmarks/attention.py
 	.venv/bin/python benchmarks/copies.py
 
 lint: build

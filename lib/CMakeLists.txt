@@ -16,6 +16,7 @@ target_precompile_headers(XoptSupport PRIVATE
 
 xopt_add_library(XoptDialect
   Dialect/Plan/PlanOps.cpp
+  Dialect/Xopt/AttentionOps.cpp
   Dialect/Xopt/ModelOps.cpp
   Dialect/Xopt/PrimitiveOps.cpp
   Dialect/Xopt/StepOps.cpp
@@ -42,6 +43,8 @@ xopt_add_library(XoptTransforms
   Transforms/Fuse/Fuse.cpp
   Transforms/Fuse/Grow.cpp
   Transforms/Fuse/Merge.cpp
+  Transforms/Masks.cpp
+  Transforms/NarrowAttention.cpp
   Transforms/Recognize/Activations.cpp
   Transforms/Recognize/Attention.cpp
   Transforms/Recognize/Matchers.cpp
@@ -54,18 +57,30 @@ xopt_add_library(XoptTransforms
   LINK XoptAnalysis MLIRPass MLIRTransforms)
 
 xopt_add_library(XoptKernels
-  Kernels/Attention.cpp
+  Kernels/Attention/Attention.cpp
+  Kernels/Attention/Batch.cpp
+  Kernels/Attention/Merge.cpp
+  Kernels/Attention/Softmax.cpp
+  Kernels/Attention/Staging.cpp
+  Kernels/Attention/Tile.cpp
+  Kernels/Attention/WarpLoop.cpp
+  Kernels/Attention/WarpgroupLoop.cpp
+  Kernels/Attention/Work.cpp
   Kernels/Evaluator.cpp
   Kernels/GenerateKernels.cpp
+  Kernels/Hopper.cpp
+  Kernels/Int.cpp
   Kernels/KernelBuilder.cpp
   Kernels/KernelBuilderArithmetic.cpp
   Kernels/KernelBuilderMemory.cpp
+  Kernels/KernelBuilderThreads.cpp
   Kernels/Map.cpp
   Kernels/Matvec.cpp
   Kernels/OpMeanings.cpp
   Kernels/RowPass.cpp
   Kernels/Rows.cpp
   Kernels/Team.cpp
+  Kernels/TensorCores.cpp
   LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRNVVMDialect MLIRPass MLIRSCFDialect)
 
 xopt_add_library(XoptConversion
@@ -92,9 +107,11 @@ xopt_embed(Target/Gpu.cpp XOPT_LIBDEVICE ${XOPT_NVIDIA_DIR}/lib/libdevice.10.bc)
 # The runtime depends on none of the above.
 add_library(XoptRuntime STATIC
   Runtime/Arguments.cpp
-  Runtime/Block.cpp
   Runtime/Cublas.cpp
-  Runtime/Emulator.cpp
+  Runtime/Emulator/AsyncCopies.cpp
+  Runtime/Emulator/Block.cpp
+  Runtime/Emulator/Emulator.cpp
+  Runtime/Emulator/TensorCores.cpp
   Runtime/Gpu.cpp
   Runtime/Plan.cpp
   Runtime/Program.cpp)

@@ -4,6 +4,8 @@ foreach(Name Xopt Plan)
   xopt_tablegen(${stem}Ops.td
     ${stem}Dialect.h.inc "-gen-dialect-decls -dialect=${name}"
     ${stem}Dialect.cpp.inc "-gen-dialect-defs -dialect=${name}"
+    ${stem}Attrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=${name}"
+    ${stem}Attrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=${name}"
     ${stem}Types.h.inc "-gen-typedef-decls -typedefs-dialect=${name}"
     ${stem}Types.cpp.inc "-gen-typedef-defs -typedefs-dialect=${name}"
     ${stem}Ops.h.inc -gen-op-decls
@@ -12,8 +14,6 @@ foreach(Name Xopt Plan)
 endforeach()
 
 xopt_tablegen(Dialect/Xopt/XoptBase.td
-  Dialect/Xopt/XoptAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=xopt"
-  Dialect/Xopt/XoptAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=xopt"
   Dialect/Xopt/XoptEnums.h.inc -gen-enum-decls
   Dialect/Xopt/XoptEnums.cpp.inc -gen-enum-defs
   Dialect/Xopt/XoptInterfaces.h.inc -gen-op-interface-decls

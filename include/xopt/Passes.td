@@ -41,10 +41,9 @@ def Recognize : Xopt_Pass<"xopt-recognize"> {
   let summary = "Finds norms, rotary embeddings, gated activations and attention";
   let description = [{
     Matches by what is computed: operands may come in either order, and views
-    are compared by the elements that they select. Attention is rewritten only
-    for a few queries, where one kernel beats two library products; it drops
-    the roundings of the scores and probabilities. Every other rewrite keeps
-    each rounding.
+    are compared by the elements that they select. Attention drops the roundings
+    of its scaling and scores, and is rewritten only if nothing else needs its
+    probabilities. Every other rewrite keeps each rounding.
 
     ```mlir
     %n = arith.negf %x
@@ -63,14 +62,34 @@ def Decompose : Xopt_Pass<"xopt-decompose"> {
   let description = [{
     The sum of an `xopt.fused_add_rms_norm` belongs in the epilogue of the
     product before it, and its norm in the prologue of the next. An
-    `xopt.unified_attention` becomes two scatters, and an `xopt.attention` that
-    gathers its keys through the block table.
+    `xopt.unified_attention` becomes two scatters, which belong in the epilogue
+    of the products before it, and an `xopt.ragged_attention`.
 
     ```mlir
     %y, %sum = xopt.fused_add_rms_norm %x, %r epsilon 1.0e-5
     // becomes
     %sum = arith.addf %x, %r
     %y = xopt.rms_norm %sum epsilon 1.0e-5 into %x
+    ```
+  }];
+}
+
+def NarrowAttention : Xopt_Pass<"xopt-narrow-attention"> {
+  let summary = "Takes from attention the keys that it need not read";
+  let description = [{
+    Kv heads that are repeated are read once. A mask's comparisons of a key's
+    position become ends of each query's range of keys. What remains of the mask
+    is still applied, and if there are many keys, reductions find the range in
+    which it leaves any alive. Layers that share a mask share those.
+
+    ```mlir
+    %keys = xopt.iota <d3>
+    %seen = arith.cmpi sle, %keys, %positions
+    %bias = arith.select %seen, %zeros, %minus_infinity
+    %o = xopt.attention %q, %k, %v bias(%bias)
+    // becomes
+    %end = arith.addi %positions, %ones
+    %o = xopt.attention %q, %k, %v keys(%zeros, %end)
     ```
   }];
 }
@@ -140,6 +159,10 @@ def PlanMemory : Xopt_Pass<"xopt-plan-memory"> {
 def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
   let summary = "Generates a `gpu.func` for each fused function";
   let description = [{
+    Kernels whose blocks merge their results share one scratch buffer, and one
+    buffer of counters. The plan clears the counters once, and each kernel leaves
+    them clear.
+
     ```mlir
     func.func private @map_0(%x: tensor<8xf32>) -> tensor<8xf32> { ... }
     // becomes
@@ -156,6 +179,10 @@ def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
            "Threads that share a row of weights: a power of two up to 256, or 0 to choose">,
     Option<"matvecLoads", "matvec-loads", "int64_t", "8",
            "16-byte loads that a thread issues before it uses one, from 1 to 16">,
+    Option<"attentionSplitKeys", "attention-split-keys", "int64_t", "128",
+           "The fewest keys that get a block of their own in a decode step">,
+    Option<"attentionWgmma", "attention-wgmma", "bool", "false",
+           "Run prompts with wgmma and TMA where they apply; needs sm_90a">,
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",

@@ -75,7 +75,7 @@ static Value getLayoutSource(Value tensor) {
         cast<OpResult>(tensor).getResultNumber());
     Operation *producer = root.getDefiningOp();
     if (tied ? isa_and_present<ScatterOp>(producer)
-             : isa_and_present<CopyOp>(producer))
+             : isa_and_present<CopyOp, AttentionOp>(producer))
       return root;
   }
   return tied && isOverwritten(*tied) && !op->hasAttr(kLayoutsAttr)
@@ -104,6 +104,14 @@ Layout xopt::getLayout(Value tensor) {
   if (auto reinterpret = dyn_cast<ReinterpretOp>(op))
     if (std::optional<Layout> layout = getReinterpretedLayout(reinterpret))
       return Layout::get(type, layout->strides, layout->aligned);
+  if (isa<AttentionOp>(op)) {
+    // The product that follows reads a query's heads side by side.
+    Exprs sizes = getSizes(type);
+    std::swap(sizes[1], sizes[2]);
+    Exprs strides = getRowMajorStrides(sizes);
+    std::swap(strides[1], strides[2]);
+    return Layout::get(type, strides);
+  }
   auto copy = dyn_cast<CopyOp>(op);
   return ::getLayout(type, copy ? copy.getStridesAttr() : nullptr, true);
 }

@@ -123,6 +123,38 @@ static bool canRunScatter(const Kernel &kernel, ScatterOp scatter) {
           !llvm::is_contained(kernel.roots, scatter.getDest()));
 }
 
+/// Whether attention's tiles hold so few queries that each key is read once.
+static bool readsKeysOnce(Operation *op) {
+  if (!isa<AttentionOp>(op))
+    return false;
+  Exprs q = getSizes(op->getOperand(0)), k = getSizes(op->getOperand(1));
+  std::optional<int64_t> rows =
+      asConstant(normalize(q[1].floorDiv(k[1]) * q[2]));
+  return rows && *rows <= kFragmentRows;
+}
+
+static std::optional<Schedule> getAttentionSchedule(const Kernel &kernel) {
+  auto ops = llvm::filter_to_vector(kernel.ops, isAttention);
+  if (ops.size() > 1 || kernel.roots.size() > 1 ||
+      llvm::any_of(kernel.ops, isRowOp))
+    return std::nullopt;
+  Operation *op = ops.front();
+  Value result = op->getResult(0), root = kernel.roots.front();
+  if (getNumElements(getDomain(root)) != getNumElements(result))
+    return std::nullopt;
+  IndexSpace space(op->getContext());
+  Trace trace(kernel, space);
+  AffineExpr position = space.simplify(space.addDim(getNumElements(result)));
+  trace.visitRoot(root, position);
+  if (trace.positions.lookup(result).getArrayRef() != ArrayRef(position) ||
+      !repeatsLittle(kernel, trace))
+    return std::nullopt;
+  for (Value keys : op->getOperands().slice(1, 2))
+    if (kernel.computes(lookThroughViews(keys)) && !readsKeysOnce(op))
+      return std::nullopt;
+  return AttentionSchedule{op};
+}
+
 std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
   if (kernel.roots.empty() ||
       llvm::SmallDenseSet<Value>(llvm::from_range, kernel.roots).size() !=
@@ -139,13 +171,8 @@ std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
       return std::nullopt;
 
   SmallVector<MatmulOp> products = getOps<MatmulOp>(kernel);
-  if (auto attention = getOps<AttentionOp>(kernel); !attention.empty()) {
-    if (attention.size() > 1 || !products.empty() ||
-        llvm::any_of(kernel.ops, isRowOp) || kernel.roots.size() > 1 ||
-        kernel.roots.front() != attention.front())
-      return std::nullopt;
-    return AttentionSchedule{attention.front()};
-  }
+  if (llvm::any_of(kernel.ops, isAttention))
+    return products.empty() ? getAttentionSchedule(kernel) : std::nullopt;
   if (!products.empty())
     return getMatvecSchedule(kernel, products);
 

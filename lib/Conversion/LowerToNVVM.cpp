@@ -9,6 +9,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "xopt/Dialect/Plan/PlanOps.h"
 #include "xopt/Passes.h"
 
 namespace mlir::xopt {
@@ -43,11 +44,32 @@ LogicalResult lowerOps(gpu::GPUModuleOp module) {
   return applyFullConversion(module, target, std::move(patterns), config);
 }
 
+/// A tensor map is passed by value, and read where the launch put it.
+/// Upstream's lowering of a `gpu.func` drops the attributes that say so.
+void passMapsByValue(LLVM::LLVMFuncOp kernel) {
+  constexpr int64_t kMapBytes = 128, kMapAlignment = 64;
+  Builder b(kernel.getContext());
+  Type map = LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes);
+  // Buffers point to global memory, so only maps have generic pointers.
+  for (auto [index, type] : llvm::enumerate(kernel.getArgumentTypes()))
+    if (type == b.getType<LLVM::LLVMPointerType>())
+      kernel.setArgAttrs(
+          index,
+          {{LLVM::LLVMDialect::getByValAttrName(), TypeAttr::get(map)},
+           {LLVM::LLVMDialect::getAlignAttrName(),
+            b.getI64IntegerAttr(kMapAlignment)},
+           {NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr()}});
+}
+
 struct LowerToNVVM : impl::LowerToNVVMBase<LowerToNVVM> {
   void runOnOperation() override {
-    for (auto module : getOperation().getOps<gpu::GPUModuleOp>())
+    for (auto module : getOperation().getOps<gpu::GPUModuleOp>()) {
       if (failed(lowerControlFlow(module)) || failed(lowerOps(module)))
         return signalPassFailure();
+      for (auto kernel : module.getOps<LLVM::LLVMFuncOp>())
+        if (kernel->hasAttr(plan::kTensorMapsAttr))
+          passMapsByValue(kernel);
+    }
   }
 };
 } // namespace

@@ -8,6 +8,7 @@ void xopt::buildPipeline(OpPassManager &passes,
                          const GenerateKernelsOptions &kernels) {
   passes.addPass(createRecognize());
   passes.addPass(createDecompose());
+  passes.addPass(createNarrowAttention());
   passes.addPass(createFuse());
   passes.addPass(createEliminateCopies(copies));
   passes.addPass(createPlanMemory());
@@ -25,6 +26,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                                 llvm::cl::init(defaults.matvecThreads)};
   Option<int64_t> matvecLoads{*this, "matvec-loads",
                               llvm::cl::init(defaults.matvecLoads)};
+  Option<int64_t> attentionSplitKeys{
+      *this, "attention-split-keys",
+      llvm::cl::init(defaults.attentionSplitKeys)};
+  Option<bool> attentionWgmma{*this, "attention-wgmma"};
 };
 } // namespace
 
@@ -34,6 +39,7 @@ void xopt::registerPipeline() {
       [](OpPassManager &passes, const PipelineOptions &options) {
         buildPipeline(passes, {options.keepCopies},
                       {options.multiprocessors, options.matvecThreads,
-                       options.matvecLoads});
+                       options.matvecLoads, options.attentionSplitKeys,
+                       options.attentionWgmma});
       });
 }

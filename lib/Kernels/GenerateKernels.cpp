@@ -13,8 +13,8 @@ namespace mlir::xopt {
 #include "xopt/Passes.h.inc"
 
 namespace {
-LogicalResult generate(func::FuncOp function, gpu::GPUModuleOp module,
-                       const GenerateKernelsOptions &options) {
+FailureOr<ScratchSize> generate(func::FuncOp function, gpu::GPUModuleOp module,
+                                const GenerateKernelsOptions &options) {
   if (failed(verifyTensorFunction(function)))
     return failure();
   std::optional<Schedule> schedule;
@@ -29,7 +29,40 @@ LogicalResult generate(func::FuncOp function, gpu::GPUModuleOp module,
       [&](const auto &family) { emitKernel({b, evaluator, options}, family); },
       *schedule);
   b.finish();
-  return success();
+  return b.getScratchSize();
+}
+
+/// Gives the launches of a plan the scratch that their kernels take.
+void addScratch(func::FuncOp entry,
+                const DenseMap<StringAttr, ScratchSize> &sizes) {
+  ScratchSize most;
+  SmallVector<plan::LaunchOp> launches;
+  for (auto launch : entry.getOps<plan::LaunchOp>()) {
+    ScratchSize size = sizes.lookup(launch.getKernel().getLeafReference());
+    if (size.counters == 0)
+      continue;
+    launches.push_back(launch);
+    most = {std::max(most.floats, size.floats),
+            std::max(most.counters, size.counters)};
+  }
+  if (launches.empty())
+    return;
+
+  ImplicitLocOpBuilder b(entry.getLoc(), launches.front());
+  auto allocate = [&](Type type, int64_t count) -> Value {
+    return plan::AllocOp::create(
+        b, b.getType<plan::BufferType>(type,
+                                       ArrayRef(b.getAffineConstantExpr(count)),
+                                       ArrayRef(b.getAffineConstantExpr(1))));
+  };
+  std::array buffers{allocate(b.getF32Type(), most.floats),
+                     allocate(b.getI32Type(), most.counters)};
+  plan::ClearOp::create(b, buffers.back());
+  for (plan::LaunchOp launch : launches)
+    launch.getOutputsMutable().append(buffers);
+  b.setInsertionPointAfter(launches.back());
+  for (Value buffer : buffers)
+    plan::FreeOp::create(b, buffer);
 }
 
 struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
@@ -38,10 +71,14 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
   void runOnOperation() override {
     constexpr int64_t kMaxLoads = 16;
     ModuleOp module = getOperation();
-    if (multiprocessors < 1 || matvecLoads < 1 || matvecLoads > kMaxLoads ||
+    constexpr int64_t kMost = 1 << 20;
+    if (multiprocessors < 1 || multiprocessors > kMost ||
+        attentionSplitKeys < 1 || attentionSplitKeys > kMost ||
+        matvecLoads < 1 || matvecLoads > kMaxLoads ||
         (matvecThreads != 0 && fitThreads(matvecThreads) != matvecThreads)) {
       module.emitError(
-          "expected multiprocessors to be positive, matvec-loads "
+          "expected multiprocessors and attention-split-keys from 1 to 2^20, "
+          "matvec-loads "
           "from 1 to 16, and matvec-threads 0 or a power of two up "
           "to 256");
       return signalPassFailure();
@@ -50,15 +87,22 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
     auto builder = OpBuilder::atBlockEnd(module.getBody());
     auto kernels =
         gpu::GPUModuleOp::create(builder, module.getLoc(), plan::kKernelModule);
+    DenseMap<StringAttr, ScratchSize> scratch;
     for (auto function :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
       if (function.isPublic())
         continue;
-      if (failed(generate(function, kernels,
-                          {multiprocessors, matvecThreads, matvecLoads})))
+      FailureOr<ScratchSize> size =
+          generate(function, kernels,
+                   {multiprocessors, matvecThreads, matvecLoads,
+                    attentionSplitKeys, attentionWgmma});
+      if (failed(size))
         return signalPassFailure();
+      scratch[function.getNameAttr()] = *size;
       function.erase();
     }
+    for (auto entry : module.getOps<func::FuncOp>())
+      addScratch(entry, scratch);
     module.walk([&](plan::LaunchOp launch) {
       launch.setKernelAttr(SymbolRefAttr::get(
           kernels.getNameAttr(),

@@ -1,4 +1,4 @@
-// The function, indices, control flow and threads.
+// The function, indices and control flow.
 
 #include "KernelBuilder.h"
 
@@ -7,7 +7,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "xopt/Analysis/Layout.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -19,37 +19,52 @@ KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name)
   setInsertionPointToEnd(cast<gpu::GPUModuleOp>(module).getBody());
   auto kernel = gpu::GPUFuncOp::create(*this, name, getFunctionType({}, {}));
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), getUnitAttr());
-  kernel.setKnownBlockSize(ArrayRef<int32_t>{kBlockThreads, 1, 1});
   function = kernel;
   entry = &kernel.front();
   setInsertionPointToEnd(entry);
-  Value id = gpu::ThreadIdOp::create(*this, gpu::Dimension::x);
-  thread = bind(arith::IndexCastUIOp::create(*this, getI64Type(), id),
-                space.constant(kBlockThreads));
+  setThreads(kBlockThreads);
 }
 
 void KernelBuilder::finish() {
   gpu::ReturnOp::create(*this);
-  cast<gpu::GPUFuncOp>(function).setFunctionType(
-      getFunctionType(entry->getArgumentTypes(), {}));
-  function->setAttr(plan::kScalarsAttr, getAttr<ExprsAttr>(scalars));
-  function->setAttr(plan::kSharedBytesAttr, getI64IntegerAttr(sharedBytes));
+  auto kernel = cast<gpu::GPUFuncOp>(function);
+  kernel.setFunctionType(getFunctionType(entry->getArgumentTypes(), {}));
+  kernel.setKnownBlockSize(
+      ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+  kernel->setAttr(plan::kThreadsAttr, getI64IntegerAttr(threads));
+  kernel->setAttr(plan::kTensorMapsAttr, getArrayAttr(tensorMaps));
+  kernel->setAttr(plan::kScalarsAttr, getAttr<ExprsAttr>(scalars));
+  kernel->setAttr(plan::kSharedBytesAttr, getI64IntegerAttr(sharedBytes));
 }
 
 Memory KernelBuilder::addBuffer(Type elementType, bool aligned) {
   Type pointer = LLVM::LLVMPointerType::get(getContext(), kGlobalSpace);
-  return {entry->addArgument(pointer, getLoc()), getScalarType(elementType),
-          aligned};
+  return {entry->insertArgument(numBuffers++, pointer, getLoc()),
+          getScalarType(elementType), aligned};
 }
 
-Memory KernelBuilder::allocateShared(Type elementType, int64_t count) {
+Scratch KernelBuilder::addScratch(ScratchSize size) {
+  scratchSize = size;
+  return {addBuffer(getF32Type(), true), addBuffer(getI32Type(), true)};
+}
+
+Value KernelBuilder::addTensorMap(plan::TensorMapAttr map) {
+  unsigned index = numBuffers + tensorMaps.size();
+  tensorMaps.push_back(map);
+  return entry->insertArgument(index, LLVM::LLVMPointerType::get(getContext()),
+                               getLoc());
+}
+
+Memory KernelBuilder::allocateShared(Type elementType, int64_t count,
+                                     int64_t alignment) {
+  constexpr int64_t kMostAlignment = 1024;
   Operation *module = function->getParentOp();
   if (!SymbolTable::lookupSymbolIn(module, plan::kSharedMemory)) {
     InsertionGuard guard(*this);
     setInsertionPointToStart(&module->getRegion(0).front());
     LLVM::GlobalOp::create(*this, LLVM::LLVMArrayType::get(getI8Type(), 0),
                            /*isConstant=*/false, LLVM::Linkage::External,
-                           plan::kSharedMemory, Attribute(), kAccessBytes,
+                           plan::kSharedMemory, Attribute(), kMostAlignment,
                            kSharedSpace);
   }
   Memory bytes{LLVM::AddressOfOp::create(
@@ -57,10 +72,22 @@ Memory KernelBuilder::allocateShared(Type elementType, int64_t count) {
                    LLVM::LLVMPointerType::get(getContext(), kSharedSpace),
                    plan::kSharedMemory),
                getI8Type()};
-  Value start = address(bytes, space.constant(sharedBytes));
-  sharedBytes += static_cast<int64_t>(
-      llvm::alignTo(count * getElementBytes(elementType), kAccessBytes));
-  return {start, getScalarType(elementType)};
+  auto start = static_cast<int64_t>(llvm::alignTo(sharedInUse, alignment));
+  sharedInUse = start + count * getElementBytes(elementType);
+  sharedBytes = std::max(sharedBytes, sharedInUse);
+  return {address(bytes, space.constant(start)), getScalarType(elementType)};
+}
+
+void KernelBuilder::withSharedScope(function_ref<void()> body) {
+  llvm::SaveAndRestore inUse(sharedInUse);
+  body();
+}
+
+void KernelBuilder::setThreads(int64_t count) {
+  threads = count;
+  Value id = gpu::ThreadIdOp::create(*this, gpu::Dimension::x);
+  thread = bind(arith::IndexCastUIOp::create(*this, getI64Type(), id),
+                space.constant(count));
 }
 
 AffineExpr KernelBuilder::setBlocks(AffineExpr count) {
@@ -160,6 +187,12 @@ Value KernelBuilder::both(Value lhs, Value rhs) {
   return arith::AndIOp::create(*this, lhs, rhs);
 }
 
+Value KernelBuilder::negate(Value condition) {
+  if (!condition)
+    return integer(0, 1);
+  return arith::XOrIOp::create(*this, condition, integer(-1, 1));
+}
+
 Value KernelBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
   if (!condition)
     return ifTrue;
@@ -167,7 +200,8 @@ Value KernelBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
 }
 
 void KernelBuilder::check(Value condition, StringRef message) {
-  cf::AssertOp::create(*this, condition, message);
+  if (condition)
+    cf::AssertOp::create(*this, condition, message);
 }
 
 void KernelBuilder::when(Value condition, function_ref<void()> body) {
@@ -213,27 +247,20 @@ Lanes KernelBuilder::loop(AffineExpr count, const Lanes &initial,
     return initial;
   if (count == 1)
     return body(space.constant(0), initial);
-  Value start = integer(0), end = index(count), step = integer(1);
-  auto op = scf::ForOp::create(*this, start, end, step, initial,
+  return loop(index(count), initial, [&](Value iteration, const Lanes &state) {
+    return body(bind(iteration, count), state);
+  });
+}
+
+Lanes KernelBuilder::loop(Value count, const Lanes &initial,
+                          function_ref<Lanes(Value, const Lanes &)> body) {
+  unsigned bits = count.getType().getIntOrFloatBitWidth();
+  Value start = integer(0, bits), step = integer(1, bits);
+  auto op = scf::ForOp::create(*this, start, count, step, initial,
                                [](OpBuilder &, Location, Value, ValueRange) {});
   InsertionGuard guard(*this);
   setInsertionPointToEnd(op.getBody());
-  AffineExpr iteration = bind(op.getInductionVar(), count);
-  scf::YieldOp::create(*this, body(iteration, Lanes(op.getRegionIterArgs())));
+  scf::YieldOp::create(
+      *this, body(op.getInductionVar(), Lanes(op.getRegionIterArgs())));
   return Lanes(op.getResults());
-}
-
-void KernelBuilder::barrier() { gpu::BarrierOp::create(*this); }
-
-Value KernelBuilder::exchange(Value value, int64_t mask) {
-  if (value.getType().isInteger(64)) {
-    Lanes halves = unpack(LLVM::BitcastOp::create(
-        *this, VectorType::get(2, getI32Type()), value));
-    for (Value &half : halves)
-      half = exchange(half, mask);
-    return LLVM::BitcastOp::create(*this, value.getType(), pack(halves));
-  }
-  return gpu::ShuffleOp::create(*this, value, static_cast<int32_t>(mask),
-                                kWarpThreads, gpu::ShuffleMode::XOR)
-      .getShuffleResult();
 }

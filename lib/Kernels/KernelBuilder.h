@@ -14,7 +14,8 @@ namespace mlir::xopt {
 using Lanes = SmallVector<Value, 8>;
 
 constexpr int64_t kWarpThreads = 32;
-using plan::kBlockThreads;
+/// The threads of a block, unless its family chooses fewer.
+constexpr int64_t kBlockThreads = 256;
 
 /// An array in global or shared memory.
 struct Memory {
@@ -23,15 +24,34 @@ struct Memory {
   bool aligned = true;
 };
 
+/// `floats` start with any contents. `counters` start at zero, and a kernel
+/// must leave them so.
+struct Scratch {
+  Memory floats, counters;
+};
+struct ScratchSize {
+  int64_t floats = 0, counters = 0;
+};
+
 class KernelBuilder : public ImplicitLocOpBuilder {
 public:
   /// Starts a `gpu.func` at the end of `module`.
   KernelBuilder(Location loc, Operation *module, StringRef name);
   void finish();
 
-  /// Buffers are added before anything is emitted.
+  // Parameters and shared memory.
+
   Memory addBuffer(Type elementType, bool aligned);
-  Memory allocateShared(Type elementType, int64_t count);
+  /// Adds the buffers through which blocks merge their results.
+  Scratch addScratch(ScratchSize size);
+  ScratchSize getScratchSize() const { return scratchSize; }
+  /// Returns the address of the map that the runtime makes.
+  Value addTensorMap(plan::TensorMapAttr map);
+
+  Memory allocateShared(Type elementType, int64_t count,
+                        int64_t alignment = 16);
+  /// What `body` allocates is free again afterwards.
+  void withSharedScope(function_ref<void()> body);
 
   // Indices.
 
@@ -39,7 +59,12 @@ public:
 
   /// Sets the number of blocks, and returns the index of this one.
   AffineExpr setBlocks(AffineExpr count);
+  /// Sets the threads of a block, before anything uses their number.
+  void setThreads(int64_t count);
+  int64_t getThreads() const { return threads; }
   AffineExpr getThread() const { return thread; }
+  AffineExpr getWarp() { return space.simplify(thread.floorDiv(kWarpThreads)); }
+  AffineExpr getLane() { return space.simplify(thread % kWarpThreads); }
   /// The value of an expression, as an i64.
   Value index(AffineExpr expr);
   /// A new dim for a value that lies in `[0, extent)` wherever the dim is used.
@@ -53,6 +78,7 @@ public:
 
   Value less(AffineExpr lhs, AffineExpr rhs);
   Value both(Value lhs, Value rhs);
+  Value negate(Value condition);
   Value select(Value condition, Value ifTrue, Value ifFalse);
   void check(Value condition, StringRef message);
 
@@ -66,11 +92,14 @@ public:
                function_ref<Lanes()> ifFalse);
   Lanes loop(AffineExpr count, const Lanes &initial,
              function_ref<Lanes(AffineExpr, const Lanes &)> body);
+  Lanes loop(Value count, const Lanes &initial,
+             function_ref<Lanes(Value, const Lanes &)> body);
   /// Whether a value emitted earlier can be used here.
   bool isVisible(Value value);
 
   // Arithmetic. `widen` makes a float an f32; `round` is the way back.
 
+  Value integer(int64_t value, unsigned bits = 64);
   Value f32(double value);
   Value zero(Type type);
   Value widen(Value value);
@@ -81,6 +110,8 @@ public:
   Value div(Value lhs, Value rhs);
   Value fma(Value lhs, Value rhs, Value addend);
   Value exp(Value value);
+  /// One instruction, good to two units in the last place.
+  Value fastExp2(Value value);
   Value tanh(Value value);
   Value rsqrt(Value value);
   Value isEqual(Value lhs, Value rhs);
@@ -97,6 +128,9 @@ public:
   // Memory. Offsets count elements. Runs of consecutive, aligned offsets become
   // accesses of up to 16 bytes.
 
+  Value address(const Memory &memory, AffineExpr offset);
+  /// The memory from `offset` on, which must keep its alignment.
+  Memory advance(const Memory &memory, AffineExpr offset);
   Lanes load(const Memory &memory, ArrayRef<AffineExpr> offsets);
   void store(const Memory &memory, ArrayRef<AffineExpr> offsets,
              ArrayRef<Value> values);
@@ -104,28 +138,46 @@ public:
   /// cache. The result is packed: nothing waits for it until it is unpacked.
   Value stream(const Memory &memory, AffineExpr offset);
 
-  /// Issues the loads so far here; ptxas would delay each to save registers.
-  /// All threads of the warp must get here.
-  void pinLoads();
+  /// Starts to copy 16 aligned bytes to shared memory, or zeros if not
+  /// `isRead`.
+  void copyAsync(Value shared, Value global, Value isRead);
+  /// Closes a group of such copies.
+  void commitCopies();
+  /// Waits for all but this thread's latest `pending` groups.
+  void awaitCopies(int64_t pending);
 
   // Threads.
 
   void barrier();
+  /// Costs a converged warp nothing, and ptxas delays no load past it.
+  void syncWarp();
   /// The value of the warp's thread whose index differs by the bits of `mask`.
   Value exchange(Value value, int64_t mask);
 
+  /// Counts this block at a counter that `count` blocks share, and returns
+  /// whether it is the last. That one then sees what the others stored.
+  Value arriveLast(const Memory &counters, AffineExpr counter, Value count);
+
+  /// Inline PTX, with LLVM's constraints. It keeps its order with other PTX.
+  Lanes ptx(const Twine &text, const Twine &constraints, ValueRange operands,
+            ArrayRef<Type> results = {});
+  /// The members of an LLVM struct.
+  Lanes getMembers(Value aggregate);
+
 private:
-  Value address(const Memory &memory, AffineExpr offset);
   size_t getRunLength(const Memory &memory, ArrayRef<AffineExpr> offsets);
   Value divide(AffineBinaryOpExpr expr);
-  Value integer(int64_t value, unsigned bits = 64);
 
   Operation *function;
   Block *entry;
   AffineExpr thread;
   DenseMap<AffineExpr, Value> indices;
+  int64_t threads = 0;
+  unsigned numBuffers = 0;
+  SmallVector<Attribute> tensorMaps;
   Exprs scalars;
-  int64_t sharedBytes = 0;
+  ScratchSize scratchSize;
+  int64_t sharedInUse = 0, sharedBytes = 0;
 };
 
 /// The type of an element in a register.

@@ -81,6 +81,13 @@ Value KernelBuilder::exp(Value value) {
   return math::ExpOp::create(*this, value);
 }
 
+Value KernelBuilder::fastExp2(Value value) {
+  return LLVM::CallIntrinsicOp::create(
+             *this, getF32Type(), getStringAttr("llvm.nvvm.ex2.approx.ftz"),
+             value)
+      .getResult(0);
+}
+
 Value KernelBuilder::tanh(Value value) {
   return math::TanhOp::create(*this, value);
 }
@@ -96,8 +103,7 @@ Value KernelBuilder::isEqual(Value lhs, Value rhs) {
 }
 
 Value KernelBuilder::isUnequal(Value lhs, Value rhs) {
-  Value equal = isEqual(lhs, rhs);
-  return arith::XOrIOp::create(*this, equal, integer(-1, 1));
+  return negate(isEqual(lhs, rhs));
 }
 
 Value KernelBuilder::dot(ArrayRef<Value> lhs, ArrayRef<Value> rhs) {

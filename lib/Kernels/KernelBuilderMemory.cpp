@@ -18,6 +18,10 @@ Value KernelBuilder::address(const Memory &memory, AffineExpr offset) {
                              ValueRange{index(space.simplify(offset))});
 }
 
+Memory KernelBuilder::advance(const Memory &memory, AffineExpr offset) {
+  return {address(memory, offset), memory.elementType, memory.aligned};
+}
+
 size_t KernelBuilder::getRunLength(const Memory &memory,
                                    ArrayRef<AffineExpr> offsets) {
   int64_t length =
@@ -64,26 +68,48 @@ void KernelBuilder::store(const Memory &memory, ArrayRef<AffineExpr> offsets,
   }
 }
 
-Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {
-  constexpr int64_t kWords = kAccessBytes / 4;
-  Type words = LLVM::LLVMStructType::getLiteral(
-      getContext(), SmallVector<Type>(kWords, getI32Type()));
-  // Side effects keep LLVM from sinking each load to its use. With `.nc`, ptxas
-  // would sink it past any fence.
-  auto load = LLVM::InlineAsmOp::create(
-      *this, words, address(memory, offset),
-      "ld.global.L1::no_allocate.v4.b32 {$0, $1, $2, $3}, [$4];",
-      "=r,=r,=r,=r,l", /*has_side_effects=*/true, /*is_align_stack=*/false,
-      LLVM::TailCallKind::None, nullptr, nullptr);
-  Lanes parts;
-  for (int64_t i = 0; i < kWords; ++i)
-    parts.push_back(LLVM::ExtractValueOp::create(*this, load.getRes(), i));
-  int64_t count = kAccessBytes / getElementBytes(memory.elementType);
-  return LLVM::BitcastOp::create(
-      *this, VectorType::get(count, memory.elementType), pack(parts));
+Lanes KernelBuilder::getMembers(Value aggregate) {
+  Lanes members;
+  auto type = cast<LLVM::LLVMStructType>(aggregate.getType());
+  for (int64_t i = 0; i < std::ssize(type.getBody()); ++i)
+    members.push_back(LLVM::ExtractValueOp::create(*this, aggregate, i));
+  return members;
 }
 
-void KernelBuilder::pinLoads() {
-  // A converged warp passes this barrier for free, and no load moves across it.
-  NVVM::SyncWarpOp::create(*this, integer(-1, 32));
+Lanes KernelBuilder::ptx(const Twine &text, const Twine &constraints,
+                         ValueRange operands, ArrayRef<Type> results) {
+  Type type = results.empty()
+                  ? nullptr
+                  : LLVM::LLVMStructType::getLiteral(getContext(), results);
+  auto op = LLVM::InlineAsmOp::create(
+      *this, type, operands, text.str(), constraints.str(),
+      /*has_side_effects=*/true, /*is_align_stack=*/false,
+      LLVM::TailCallKind::None, nullptr, nullptr);
+  return type ? getMembers(op.getRes()) : Lanes();
+}
+
+Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {
+  // As PTX, each load stays where it is. With `.nc`, ptxas would sink it past
+  // any fence.
+  Lanes words = ptx("ld.global.L1::no_allocate.v4.b32 {$0, $1, $2, $3}, [$4];",
+                    "=r,=r,=r,=r,l", address(memory, offset),
+                    SmallVector<Type>(4, getI32Type()));
+  int64_t count = kAccessBytes / getElementBytes(memory.elementType);
+  return LLVM::BitcastOp::create(
+      *this, VectorType::get(count, memory.elementType), pack(words));
+}
+
+void KernelBuilder::copyAsync(Value shared, Value global, Value isRead) {
+  Value all = integer(kAccessBytes, 32);
+  NVVM::CpAsyncOp::create(*this, shared, global, kAccessBytes,
+                          NVVM::LoadCacheModifierKind::CG,
+                          select(isRead, all, integer(0, 32)));
+}
+
+void KernelBuilder::commitCopies() {
+  NVVM::CpAsyncCommitGroupOp::create(*this);
+}
+
+void KernelBuilder::awaitCopies(int64_t pending) {
+  NVVM::CpAsyncWaitGroupOp::create(*this, pending);
 }

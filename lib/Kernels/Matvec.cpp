@@ -109,8 +109,9 @@ Batch MatvecEmitter::issue(Team &team, ArrayRef<WeightRow> rows,
       loaded.packed.push_back(
           b.stream(row.memory, row.start + loaded.chunk.columns[0]));
   }
+  // ptxas would delay each load to save registers.
   if (steps > 0)
-    b.pinLoads();
+    b.syncWarp();
   return batch;
 }
 

@@ -22,31 +22,56 @@ Chunk Team::getChunk(AffineExpr step, AffineExpr columns, int64_t width) {
   return {b.consecutive(chunk * width, width), active};
 }
 
+SmallVector<Lanes> Team::gatherWarps(const Lanes &values) {
+  int64_t all = b.getThreads() / kWarpThreads, own = size / kWarpThreads;
+  Memory partials =
+      b.allocateShared(values[0].getType(), std::ssize(values) * all);
+  b.when(Team(b, kWarpThreads).isLeader(), [&] {
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      b.store(partials, b.getWarp() + i * all, values[i]);
+  });
+  b.barrier();
+  SmallVector<Lanes> gathered;
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    gathered.push_back(
+        b.load(partials, b.consecutive(indexInBlock * own + i * all, own)));
+  return gathered;
+}
+
 Lanes Team::reduce(ReduceKind kind, Lanes values) {
   for (int64_t mask = std::min(size, kWarpThreads) / 2; mask > 0; mask /= 2)
     for (Value &value : values)
       value = b.combine(kind, value, b.exchange(value, mask));
   if (size <= kWarpThreads)
     return values;
-
-  constexpr int64_t kWarps = kBlockThreads / kWarpThreads;
-  Memory partials =
-      b.allocateShared(values[0].getType(), std::ssize(values) * kWarps);
-  AffineExpr warp = b.getThread().floorDiv(kWarpThreads);
-  b.when(Team(b, kWarpThreads).isLeader(), [&] {
-    for (int64_t i = 0; i < std::ssize(values); ++i)
-      b.store(partials, warp + i * kWarps, values[i]);
-  });
-  b.barrier();
-  int64_t warps = size / kWarpThreads;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    Lanes parts = b.load(
-        partials, b.consecutive(indexInBlock * warps + i * kWarps, warps));
-    values[i] = parts.front();
+  for (auto [value, parts] : llvm::zip(values, gatherWarps(values))) {
+    value = parts.front();
     for (Value part : llvm::drop_begin(parts))
-      values[i] = b.combine(kind, values[i], part);
+      value = b.combine(kind, value, part);
   }
   return values;
+}
+
+Lanes Team::sumEarlier(Lanes values) {
+  Lanes sums(values.size(), b.zero(values[0].getType()));
+  auto addIfEarlier = [&](Value &sum, Value term, AffineExpr theirs,
+                          AffineExpr own) {
+    sum = b.select(b.less(theirs, own), b.add(sum, term), sum);
+  };
+  // `values` become the totals of ever larger groups of threads.
+  for (int64_t mask = 1; mask < std::min(size, kWarpThreads); mask *= 2) {
+    for (auto [sum, value] : llvm::zip(sums, values)) {
+      Value other = b.exchange(value, mask);
+      addIfEarlier(sum, other, b.space.constant(0), member.floorDiv(mask) % 2);
+      value = b.add(value, other);
+    }
+  }
+  if (size > kWarpThreads)
+    for (auto [sum, parts] : llvm::zip(sums, gatherWarps(values)))
+      for (int64_t warp = 0; warp + 1 < std::ssize(parts); ++warp)
+        addIfEarlier(sum, parts[warp], b.space.constant(warp),
+                     member.floorDiv(kWarpThreads));
+  return sums;
 }
 
 int64_t xopt::fitWidth(int64_t width, AffineExpr count) {

@@ -19,7 +19,8 @@ public:
   Team(KernelBuilder &b, int64_t size);
 
   int64_t getSize() const { return size; }
-  int64_t getTeamsPerBlock() const { return kBlockThreads / size; }
+  int64_t getTeamsPerBlock() const { return b.getThreads() / size; }
+  AffineExpr getMember() const { return member; }
   AffineExpr getIndexInBlock() const { return indexInBlock; }
   /// The condition that this thread is its team's first.
   Value isLeader();
@@ -32,7 +33,13 @@ public:
   /// thread the results. All threads of the block must get here.
   Lanes reduce(ReduceKind kind, Lanes values);
 
+  /// For each of these integers, its sum over the team's earlier threads.
+  Lanes sumEarlier(Lanes values);
+
 private:
+  /// For each of `values`, what each warp of the team has.
+  SmallVector<Lanes> gatherWarps(const Lanes &values);
+
   KernelBuilder &b;
   int64_t size;
   AffineExpr member, indexInBlock;

@@ -10,6 +10,21 @@
 
 namespace xopt {
 
+/// A `#plan.tensor_map`, evaluated.
+struct TensorMap {
+  char *data;
+  std::vector<int64_t> sizes, strides, box;
+};
+
+/// A kernel's parameters are its buffers, tensor maps and scalars.
+struct Launch {
+  size_t kernel = 0;
+  unsigned blocks = 0;
+  std::vector<KernelParameter> buffers;
+  std::vector<TensorMap> tensorMaps;
+  std::vector<int64_t> scalars;
+};
+
 class Device {
 public:
   virtual ~Device() = default;
@@ -19,8 +34,8 @@ public:
   virtual void activate(const std::function<void()> &body) = 0;
   /// Called on memory whose contents are unspecified.
   virtual void noteFresh(void *data, int64_t bytes) {}
-  virtual void launch(size_t kernel, unsigned blocks,
-                      std::span<KernelParameter> parameters, void *stream) = 0;
+  virtual void clear(void *data, int64_t bytes, void *stream) = 0;
+  virtual void launch(const Launch &launch, void *stream) = 0;
 };
 
 /// A device refers to the plan, which must outlive it.

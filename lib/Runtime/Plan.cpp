@@ -23,6 +23,15 @@ int64_t Expr::compute(Symbols symbols) const {
   return kind == Kind::Mod ? rest : (lhs - rest) / rhs;
 }
 
+std::vector<int64_t> xopt::evaluate(std::span<const Expr> exprs,
+                                    Symbols symbols) {
+  std::vector<int64_t> values;
+  values.reserve(exprs.size());
+  for (const Expr &expr : exprs)
+    values.push_back(expr.evaluate(symbols));
+  return values;
+}
+
 std::span<const ElementType> xopt::getElementTypes() {
   static constexpr auto kTypes = std::to_array<ElementType>({
       {"f32", {kDLFloat, 32, 1}},
@@ -39,12 +48,7 @@ std::span<const ElementType> xopt::getElementTypes() {
 }
 
 Shape Value::getShape(Symbols symbols) const {
-  Shape shape{type->name, {}, {}};
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    shape.sizes.push_back(sizes[dim].evaluate(symbols));
-    shape.strides.push_back(strides[dim].evaluate(symbols));
-  }
-  return shape;
+  return {type->name, evaluate(sizes, symbols), evaluate(strides, symbols)};
 }
 
 int64_t Value::getSpanBytes(Symbols symbols) const {
@@ -73,6 +77,7 @@ public:
     for (const json &kernel : root.at("kernels"))
       plan.kernels.push_back({kernel.at("name"), readExpr(kernel.at("blocks")),
                               kernel.at("threads"), kernel.at("shared_bytes"),
+                              readTensorMaps(kernel.at("tensor_maps")),
                               readExprs(kernel.at("scalars"))});
     for (const json &step : root.at("steps"))
       plan.steps.push_back(readStep(step));
@@ -105,6 +110,15 @@ private:
     return exprs;
   }
 
+  std::vector<TensorMapPlan> readTensorMaps(const json &list) {
+    std::vector<TensorMapPlan> maps;
+    for (const json &map : list)
+      maps.push_back({map.at("buffer"), readExpr(map.at("offset")),
+                      readExprs(map.at("sizes")), readExprs(map.at("strides")),
+                      readExprs(map.at("box"))});
+    return maps;
+  }
+
   Value readValue(const json &described) {
     Value value;
     for (const ElementType &type : getElementTypes())
@@ -135,8 +149,9 @@ private:
   static Step readStep(const json &step) {
     using enum Step::Kind;
     static const std::map<std::string, Step::Kind> kKinds{
-        {"alloc", Alloc},   {"free", Free},     {"view", View},
-        {"launch", Launch}, {"matmul", Matmul}, {"call", Call}};
+        {"alloc", Alloc}, {"free", Free},     {"view", View},
+        {"clear", Clear}, {"launch", Launch}, {"matmul", Matmul},
+        {"call", Call}};
     return {kKinds.at(step.at("op")), step.value("id", int64_t{0}),
             step.at("operands"), step.at("results")};
   }

@@ -25,6 +25,8 @@ struct Expr {
   std::vector<Expr> operands;
 };
 
+std::vector<int64_t> evaluate(std::span<const Expr> exprs, Symbols symbols);
+
 struct ElementType {
   const char *name;
   DLDataType dlpack;
@@ -52,15 +54,23 @@ struct Parameter {
   std::optional<size_t> symbol;
 };
 
+struct TensorMapPlan {
+  /// Which of the kernel's buffers it describes.
+  size_t buffer;
+  Expr offset;
+  std::vector<Expr> sizes, strides, box;
+};
+
 struct Kernel {
   std::string name;
   Expr blocks;
   unsigned threads, sharedBytes;
+  std::vector<TensorMapPlan> tensorMaps;
   std::vector<Expr> scalars;
 };
 
 struct Step {
-  enum class Kind : uint8_t { Alloc, Free, View, Launch, Matmul, Call };
+  enum class Kind : uint8_t { Alloc, Free, Clear, View, Launch, Matmul, Call };
 
   Kind kind;
   /// The kernel, or the host's call.

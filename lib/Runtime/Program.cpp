@@ -24,6 +24,10 @@ public:
       return allocate(step.results[0]);
     case Step::Kind::Free:
       return host.release(step.operands[0]);
+    case Step::Kind::Clear:
+      return device.clear(data[step.operands[0]],
+                          plan.values[step.operands[0]].getSpanBytes(symbols),
+                          stream);
     case Step::Kind::View:
       data[step.results[0]] =
           data[step.operands[0]] +
@@ -68,14 +72,21 @@ private:
     if (blocks > std::numeric_limits<int32_t>::max())
       throw Error("kernel " + kernel.name + " needs " + std::to_string(blocks) +
                   " blocks, more than a GPU can launch");
-    parameters.clear();
+    next.kernel = step.id;
+    next.blocks = blocks;
+    next.buffers.clear();
     for (Slot slot : step.operands)
-      parameters.push_back(
+      next.buffers.push_back(
           {reinterpret_cast<intptr_t>(data[slot]),
            plan.isEmulated ? plan.values[slot].getSpanBytes(symbols) : 0});
-    for (const Expr &scalar : kernel.scalars)
-      parameters.push_back({scalar.evaluate(symbols), 0});
-    device.launch(step.id, blocks, parameters, stream);
+    next.tensorMaps.clear();
+    for (const TensorMapPlan &map : kernel.tensorMaps)
+      next.tensorMaps.push_back(
+          {data[step.operands[map.buffer]] + map.offset.evaluate(symbols),
+           evaluate(map.sizes, symbols), evaluate(map.strides, symbols),
+           evaluate(map.box, symbols)});
+    next.scalars = evaluate(kernel.scalars, symbols);
+    device.launch(next, stream);
   }
 
   void multiply(std::span<const Slot> slots) {
@@ -107,7 +118,8 @@ private:
   std::vector<int64_t> symbols;
   /// The address of each buffer.
   std::vector<char *> data;
-  std::vector<KernelParameter> parameters;
+  /// Kept between launches for its memory.
+  Launch next;
 };
 } // namespace
 

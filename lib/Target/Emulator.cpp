@@ -3,6 +3,9 @@
 #include "Backend.h"
 #include "Stages.h"
 #include "xopt/Dialect/Plan/PlanOps.h"
+#include "xopt/Runtime/EmulatorABI.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
@@ -21,6 +24,50 @@ XOPT_EMBED(xoptIntrinsics, XOPT_INTRINSICS)
 
 constexpr StringLiteral kPrefix = "emulate.";
 
+/// The intrinsics and PTX instructions that the runtime runs.
+static std::optional<xopt::Instruction> findInstruction(StringRef name) {
+  using enum xopt::Instruction;
+  name.consume_front("llvm.nvvm.");
+  if (name.starts_with("wgmma.mma_async.sync.aligned.m64n"))
+    return name.ends_with("k16.f32.bf16.bf16") ? WgmmaBF16 : WgmmaF16;
+  return StringSwitch<std::optional<xopt::Instruction>>(name)
+      .Case("bar.warp.sync", SyncWarp)
+      .Case("barrier.cta.sync.aligned.all", SyncBlock)
+      .Case("cp.async.cg.shared.global.16.s", CopyAsync)
+      .Case("cp.async.commit.group", CommitCopies)
+      .Case("cp.async.wait.group", AwaitCopies)
+      .StartsWith("cp.async.bulk.tensor.", CopyTensor)
+      .Case("ldmatrix.sync.aligned.m8n8.x4.b16.p3", LoadMatrices)
+      .Case("ldmatrix.sync.aligned.m8n8.x4.trans.b16.p3",
+            LoadMatricesTransposed)
+      .Case("mbarrier.arrive.expect_tx.shared::cta.b64", ArriveExpecting)
+      .Case("mbarrier.arrive.shared::cta.b64", Arrive)
+      .Case("mbarrier.init.shared::cta.b64", InitBarrier)
+      .Case("mbarrier.try_wait.parity.shared::cta.b64", AwaitBarrier)
+      .Case("mma.m16n8k16.row.col.bf16", MmaBF16)
+      .Case("mma.m16n8k16.row.col.f32.f32", MmaF16)
+      .Case("mma.m16n8k8.row.col.tf32", MmaTF32)
+      .StartsWith("shfl.sync.bfly.", Shuffle)
+      // These order work that the emulator does at once. Their results are
+      // their operands.
+      .Cases({"wgmma.commit_group.sync.aligned", "wgmma.fence.sync.aligned",
+              "wgmma.wait_group.sync.aligned"},
+             SyncWarp)
+      .Cases({"fence.proxy.async.shared::cta", ""}, SyncWarp)
+      .Default(std::nullopt);
+}
+
+/// The instruction that inline PTX is there for. In a block of several lines,
+/// that is the one with `.sync` or `.try_wait`.
+static StringRef getMnemonic(StringRef ptx) {
+  SmallVector<StringRef> words;
+  SplitString(ptx, words, " \n;");
+  const auto *found = find_if(words, [](StringRef word) {
+    return word.contains(".sync") || word.contains(".try_wait");
+  });
+  return found != words.end() ? *found : words.empty() ? "" : words.front();
+}
+
 namespace {
 /// Turns one kernel into an `EmulatedKernel`.
 class Retargeter {
@@ -31,6 +78,8 @@ public:
             FunctionType::get(b.getVoidTy(), b.getPtrTy(), /*isVarArg=*/false),
             Function::ExternalLinkage, "", module)) {
     function->takeName(&kernel);
+    // After a fault, the emulator unwinds the threads that wait.
+    function->setUWTableKind(UWTableKind::Sync);
     function->splice(function->end(), &kernel);
     append_range(ops, make_pointer_range(instructions(function)));
     b.SetInsertPoint(function->front().begin());
@@ -53,6 +102,9 @@ public:
       if (isa<LoadInst, StoreInst>(op))
         checkAccess(op, getLoadStorePointerOperand(op), getLoadStoreType(op),
                     getLoadStoreAlignment(op));
+      else if (auto *atomic = dyn_cast<AtomicRMWInst>(op))
+        checkAccess(op, atomic->getPointerOperand(), atomic->getType(),
+                    atomic->getAlign());
       else if (isa<UnreachableInst>(op))
         ReplaceInstWithInst(op, ReturnInst::Create(b.getContext()));
       else if (auto *call = dyn_cast<CallInst>(op))
@@ -85,7 +137,8 @@ private:
   }
 
   /// An access must be aligned, and lie in the buffer that it starts from.
-  void checkAccess(Instruction *op, Value *pointer, Type *type, Align align) {
+  void checkAccess(Instruction *op, Value *pointer, Type *type, Align align,
+                   Value *isMade = nullptr) {
     Value *buffer = getUnderlyingObject(pointer, /*MaxLookup=*/0);
     Value *address = b.CreatePtrToInt(pointer, b.getInt64Ty());
     Value *start =
@@ -96,6 +149,8 @@ private:
         {b.CreateIsNeg(start),
          b.CreateICmpUGT(end, bytes.lookup_or(buffer, b.getInt64(0))),
          b.CreateIsNotNull(b.CreateAnd(address, align.value() - 1))});
+    if (isMade)
+      isFault = b.CreateAnd(isFault, isMade);
     if (!fault) {
       IRBuilder<>::InsertPointGuard guard(b);
       fault = BasicBlock::Create(b.getContext(), "fault", function);
@@ -111,10 +166,46 @@ private:
     b.SetInsertPoint(op);
   }
 
+  /// Passes the operands to the runtime as words, and reads the results back.
+  Value *execute(xopt::Instruction instruction, CallInst *call) {
+    constexpr unsigned kMostWords = 256;
+    if (!words)
+      words = IRBuilder<>(&function->front().front())
+                  .CreateAlloca(b.getInt64Ty(), b.getInt32(kMostWords));
+    if (instruction == xopt::Instruction::CopyAsync)
+      checkAccess(call, call->getArgOperand(1), b.getInt128Ty(), Align(16),
+                  b.CreateIsNotNull(call->getArgOperand(2)));
+    auto getWord = [&](size_t index) {
+      return b.CreateConstGEP1_64(b.getInt64Ty(), words, index);
+    };
+    auto getBits = [&](Type *type) {
+      return b.getIntNTy(module.getDataLayout().getTypeSizeInBits(type));
+    };
+    for (auto [index, operand] : enumerate(call->args())) {
+      Value *bits =
+          b.CreateBitOrPointerCast(operand, getBits(operand->getType()));
+      b.CreateStore(b.CreateZExt(bits, b.getInt64Ty()), getWord(index));
+    }
+    emulate("execute", b.getVoidTy(),
+            {b.getInt32(to_underlying(instruction)), words,
+             b.getInt32(call->arg_size())});
+
+    Type *type = call->getType();
+    if (type->isVoidTy())
+      return nullptr;
+    if (!type->isStructTy())
+      return b.CreateLoad(type, words);
+    Value *result = PoisonValue::get(type);
+    for (auto [index, part] : enumerate(type->subtypes()))
+      result = b.CreateInsertValue(result, b.CreateLoad(part, getWord(index)),
+                                   index);
+    return result;
+  }
+
   Error rewrite(CallInst *call) {
     StringRef name = call->getCalledOperand()->getName();
     if (auto *ptx = dyn_cast<InlineAsm>(call->getCalledOperand())) {
-      name = ptx->getAsmString().split(' ').first;
+      name = getMnemonic(ptx->getAsmString());
       if (name.starts_with("ld."))
         checkAccess(
             call, call->getArgOperand(0), call->getType(),
@@ -129,15 +220,18 @@ private:
     SmallVector<Value *> operands(call->args());
     StringRef library = xoptIntrinsics().getBuffer();
     Value *result = nullptr;
-    if (library.contains((kPrefix + name + "(").str()) ||
-        library.contains((kPrefix + name + "\"(").str()))
+    if (std::optional<xopt::Instruction> instruction = findInstruction(name))
+      result = execute(*instruction, call);
+    else if (library.contains((kPrefix + name + "(").str()) ||
+             library.contains((kPrefix + name + "\"(").str()))
       result = emulate(name, call->getType(), operands);
     else if (name.consume_front("__nv_"))
       result = b.CreateCall(
           module.getOrInsertFunction(name, call->getFunctionType()), operands);
     else
       return createStringError("the emulator does not know '" + name + "'");
-    call->replaceAllUsesWith(result);
+    if (!call->use_empty())
+      call->replaceAllUsesWith(result);
     call->eraseFromParent();
     return Error::success();
   }
@@ -150,6 +244,7 @@ private:
   /// The length of the buffer that each parameter points to.
   DenseMap<Value *, Value *> bytes;
   BasicBlock *fault = nullptr;
+  Value *words = nullptr;
 };
 } // namespace
 

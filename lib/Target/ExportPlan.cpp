@@ -33,6 +33,17 @@ static json::Array toJson(ArrayRef<AffineExpr> exprs) {
   return list;
 }
 
+static json::Array toJson(ArrayAttr tensorMaps) {
+  json::Array list;
+  for (auto map : tensorMaps.getAsRange<plan::TensorMapAttr>())
+    list.push_back(json::Object{{"buffer", map.getBuffer()},
+                                {"offset", toJson(map.getOffset())},
+                                {"sizes", toJson(map.getSizes())},
+                                {"strides", toJson(map.getStrides())},
+                                {"box", toJson(map.getBox())}});
+  return list;
+}
+
 static std::string toText(StringRef text) {
   return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
 }
@@ -113,17 +124,24 @@ private:
     auto blocks = kernel->getAttrOfType<ExprAttr>(plan::kBlocksAttr);
     auto shared = kernel->getAttrOfType<IntegerAttr>(plan::kSharedBytesAttr);
     auto scalars = kernel->getAttrOfType<ExprsAttr>(plan::kScalarsAttr);
+    auto threads = kernel->getAttrOfType<IntegerAttr>(plan::kThreadsAttr);
+    auto maps = kernel->getAttrOfType<ArrayAttr>(plan::kTensorMapsAttr);
+    auto mapsOperand = [&](Attribute entry) {
+      auto map = dyn_cast<plan::TensorMapAttr>(entry);
+      return map && map.getBuffer() < launch->getNumOperands();
+    };
     if (!blocks || !blocks.getValue().isSymbolicOrConstant() || !shared ||
-        !scalars ||
+        !scalars || !threads || !maps || !llvm::all_of(maps, mapsOperand) ||
         kernel.getNumArguments() !=
-            launch->getNumOperands() + scalars.getValues().size())
+            launch->getNumOperands() + maps.size() + scalars.getValues().size())
       return launch.emitOpError("does not match its kernel's parameters");
     auto [known, isNew] = kernelIds.try_emplace(kernel, kernels.size());
     if (isNew)
       kernels.push_back(
           json::Object{{"name", toText(kernel.getName())},
                        {"blocks", toJson(blocks.getValue())},
-                       {"threads", plan::kBlockThreads},
+                       {"threads", threads.getValue().getLimitedValue()},
+                       {"tensor_maps", toJson(maps)},
                        {"shared_bytes", shared.getValue().getLimitedValue()},
                        {"scalars", toJson(scalars.getValues())}});
     return known->second;

@@ -1,10 +1,30 @@
 #include "Backend.h"
 #include "Stages.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
 
 XOPT_EMBED(xoptLibdevice, XOPT_LIBDEVICE)
+
+/// ptxas runs wgmma one at a time in a kernel that calls a function. There, a
+/// failed assertion only traps.
+static void silenceAssertsNearWgmma(llvm::Module &kernels) {
+  using namespace llvm;
+  Function *fail = kernels.getFunction("__assertfail");
+  auto isWgmma = [](Instruction &op) {
+    auto *call = dyn_cast<CallInst>(&op);
+    auto *ptx = call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
+    return ptx && ptx->getAsmString().starts_with("wgmma.");
+  };
+  for (Function &kernel : kernels)
+    if (fail && any_of(instructions(kernel), isWgmma))
+      for (User *call : make_early_inc_range(fail->users()))
+        if (cast<Instruction>(call)->getFunction() == &kernel)
+          cast<Instruction>(call)->eraseFromParent();
+}
 
 llvm::Expected<std::string> mlir::xopt::compileForGpu(llvm::Module &kernels,
                                                       StringRef arch) {
@@ -30,6 +50,7 @@ llvm::Expected<std::string> mlir::xopt::compileForGpu(llvm::Module &kernels,
   Backend backend(triple, arch, version <= kHopper ? "+ptx80" : "");
   backend.adopt(kernels);
   stopAfterAsserts(kernels);
+  silenceAssertsNearWgmma(kernels);
   backend.link(kernels, xoptLibdevice());
   return backend.compile(kernels, /*level=*/3,
                          llvm::CodeGenFileType::AssemblyFile);

@@ -1,11 +1,12 @@
 ; What the GPU's operations do on the emulator. A call of the intrinsic, the
 ; libdevice function or the PTX instruction `x` becomes a call of `emulate.x`,
 ; with the thread as a first argument. A libdevice function that is not here
-; goes to the C library's function of the same name.
+; goes to the C library's function of the same name. Emulator.cpp lists the
+; instructions that the runtime runs instead.
 
 ; As in EmulatorABI.h.
 %Parameter = type { i64, i64 }
-%Thread = type { i32, i32, ptr, ptr, ptr, ptr }
+%Thread = type { i32, i32, ptr, ptr, ptr }
 
 ; What the rewritten kernel itself needs.
 
@@ -17,8 +18,15 @@ define %Parameter @emulate.parameter(ptr %thread, i64 %index) {
   ret %Parameter %parameter
 }
 
+define void @emulate.execute(ptr %thread, i32 %instruction, ptr %words, i32 %count) {
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 3
+  %execute = load ptr, ptr %field
+  call void %execute(ptr %thread, i32 %instruction, ptr %words, i32 %count)
+  ret void
+}
+
 define void @emulate.__assertfail(ptr %thread, ptr %message, ptr %file, i32 %line, ptr %function, i64 %size) cold {
-  %field = getelementptr %Thread, ptr %thread, i32 0, i32 5
+  %field = getelementptr %Thread, ptr %thread, i32 0, i32 4
   %fail = load ptr, ptr %field
   call void %fail(ptr %thread, ptr %message, ptr %file, i32 %line)
   ret void
@@ -52,33 +60,6 @@ define i32 @emulate.llvm.nvvm.read.ptx.sreg.ctaid.x(ptr %thread) {
   ret i32 %index
 }
 
-define void @emulate.llvm.nvvm.barrier.cta.sync.aligned.all(ptr %thread, i32 %id) {
-  %field = getelementptr %Thread, ptr %thread, i32 0, i32 4
-  %barrier = load ptr, ptr %field
-  call void %barrier(ptr %thread)
-  ret void
-}
-
-; Shuffles and warp barriers take the whole warp.
-define i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 %value, i32 %mask, i32 %clamp) {
-  %field = getelementptr %Thread, ptr %thread, i32 0, i32 3
-  %exchange = load ptr, ptr %field
-  %other = call i32 %exchange(ptr %thread, i32 %value, i32 %mask)
-  ret i32 %other
-}
-
-define float @emulate.llvm.nvvm.shfl.sync.bfly.f32(ptr %thread, i32 %members, float %value, i32 %mask, i32 %clamp) {
-  %bits = bitcast float %value to i32
-  %other = call i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 %bits, i32 %mask, i32 %clamp)
-  %result = bitcast i32 %other to float
-  ret float %result
-}
-
-define void @emulate.llvm.nvvm.bar.warp.sync(ptr %thread, i32 %members) {
-  call i32 @emulate.llvm.nvvm.shfl.sync.bfly.i32(ptr %thread, i32 %members, i32 0, i32 0, i32 0)
-  ret void
-}
-
 ; Memory.
 
 define { i32, i32, i32, i32 } @"emulate.ld.global.L1::no_allocate.v4.b32"(ptr %thread, ptr addrspace(1) %address) {
@@ -91,5 +72,12 @@ define { i32, i32, i32, i32 } @"emulate.ld.global.L1::no_allocate.v4.b32"(ptr %t
 define float @emulate.__nv_rsqrtf(ptr %thread, float %value) {
   %root = call float @llvm.sqrt.f32(float %value)
   %result = fdiv float 1.0, %root
+  ret float %result
+}
+
+define float @emulate.llvm.nvvm.ex2.approx.ftz.f32(ptr %thread, float %value) {
+  %power = call float @llvm.exp2.f32(float %value)
+  %isDenormal = fcmp olt float %value, -126.0
+  %result = select i1 %isDenormal, float 0.0, float %power
   ret float %result
 }

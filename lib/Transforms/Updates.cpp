@@ -71,9 +71,24 @@ static LogicalResult mergeNested(ScatterOp op, PatternRewriter &rewriter) {
   if (!coordinates)
     return failure();
   AffineExpr position = space.substitute(op.getPosition(), *coordinates);
-  rewriter.replaceOpWithNewOp<ScatterOp>(
-      op, op.getType(), inner.getUpdates(), op.getDest(), inner.getIndices(),
-      inner.getBounds(), position, inner.getSkipNegative());
+
+  // Whoever else reads the updated slice can read it in the base, if the base
+  // is updated by then.
+  Operation *base = op.getDest().getDefiningOp();
+  bool replacesSlice = !inner->hasOneUse() &&
+                       skipReshape(op.getUpdates()) == inner &&
+                       (!base || base->isBeforeInBlock(inner));
+  if (replacesSlice)
+    rewriter.setInsertionPoint(inner);
+  Value merged = ScatterOp::create(
+      rewriter, op.getLoc(), op.getType(), inner.getUpdates(), op.getDest(),
+      inner.getIndices(), inner.getBounds(), position, inner.getSkipNegative());
+  if (replacesSlice)
+    replaceWithReshape(rewriter, inner,
+                       ViewOp::create(rewriter, op.getLoc(),
+                                      op.getUpdates().getType(), merged,
+                                      op.getPosition()));
+  rewriter.replaceOp(op, merged);
   return success();
 }
 

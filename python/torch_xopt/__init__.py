@@ -1,6 +1,6 @@
 """An MLIR compiler for PyTorch models. Use it as `torch.compile(f, backend="xopt")`."""
 
-from . import library  # noqa: F401 (it registers torch.ops.xopt)
+from . import eager, library  # noqa: F401 (they register torch.ops.xopt)
 from .explain import explain
 from .extensions import describe, replace
 from .graphs import compile_fx, import_fx

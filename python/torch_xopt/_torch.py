@@ -12,6 +12,7 @@ from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.source import ConstantSource
 from torch._functorch import config as functorch_config
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import (
@@ -31,6 +32,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dens
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._sympy.functions import FloorDiv, Max, Mod, PowByNatural, PythonMod
@@ -199,6 +201,15 @@ def substitute(size: Any, replacements: Mapping[sympy.Expr, sympy.Expr]) -> Any:
     return env.create_symintnode(size.node.expr.xreplace(replacements), hint=size.node.hint)
 
 
+def specialize(size: int | torch.SymInt) -> int:
+    """`int(size)`, with a guard on each symbol. One on a product would leave it symbolic."""
+    if isinstance(size, torch.SymInt):
+        env: Any = size.node.shape_env
+        for symbol in sorted(size.node.expr.free_symbols, key=str):
+            env.evaluate_expr(symbol)
+    return int(size)
+
+
 def to_python(expr: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expr))
 
@@ -236,6 +247,16 @@ def functionalize(
         traced = make_fx(functional, tracing_mode=mode, _allow_non_fake_inputs=True)(*inputs)
     traced.graph.eliminate_dead_code()
     return traced
+
+
+def create_sizes(count: int) -> tuple[FakeTensorMode, list[torch.SymInt]]:
+    """Unrelated symbolic sizes, and the mode in which to make fake tensors of them."""
+    env = ShapeEnv(duck_shape=False)
+    sizes: list[Any] = []
+    for hint in range(2, 2 + count):
+        symbol = env.create_symbol(hint, ConstantSource(f"size{hint}"), DimDynamic.DYNAMIC)
+        sizes.append(env.create_symintnode(symbol, hint=hint))
+    return FakeTensorMode(shape_env=env), sizes
 
 
 def get_shape_guard(inputs: Sequence[Any], *, fixed_too: bool) -> Callable[[Sequence[Any]], bool]:

@@ -1,8 +1,10 @@
 """`torch.ops.xopt`: the fused ops of serving engines, with vLLM's schemas and meanings.
 
-Each is written once, in plain PyTorch. That runs in eager, and is what the importer traces.
+Each is written once, in plain PyTorch. That runs in eager, and is what the importer traces. The
+exception is `unified_attention`, which runs xopt's kernels in eager too.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., None])
+
+MAX_HEAD_SIZE = 256
 
 _library = torch.library.Library("xopt", "FRAGMENT")
 
@@ -142,3 +146,67 @@ def reshape_and_cache_flash(
     _expect("the values of a token", value[:0], [0, *value_cache.shape[2:]])
     for rows, cache in ((key, key_cache), (value, value_cache)):
         cache[slots // cache.shape[1], slots % cache.shape[1]] = rows[tokens]
+
+
+_library.define(
+    "unified_attention(Tensor query, Tensor key, Tensor value, Tensor(a!) key_cache, "
+    "Tensor(b!) value_cache, Tensor slot_mapping, Tensor block_table, Tensor query_start_loc, "
+    "Tensor seq_lens, float? scale=None, int? window=None, float? softcap=None) -> Tensor",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+
+
+def check_unified_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    slot_mapping: Tensor,
+    block_table: Tensor,
+    query_start_loc: Tensor,
+    seq_lens: Tensor,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> None:
+    def expect(name: str, tensor: Tensor, dtype: torch.dtype, *sizes: Any) -> None:
+        """A size of `None` may be anything."""
+        if tensor.ndim != len(sizes):
+            raise ValueError(f"expected {name} to have rank {len(sizes)}, found {tensor.ndim}")
+        pairs = zip(sizes, tensor.shape, strict=True)
+        _expect(name, tensor, [found if size is None else size for size, found in pairs])
+        if tensor.dtype != dtype:
+            raise ValueError(f"expected {name} to be {dtype}, found {tensor.dtype}")
+        if tensor.device != query.device:
+            raise ValueError(f"expected {name} to be on {query.device}, found {tensor.device}")
+
+    dtype = query.dtype
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise ValueError(f"expected query to be float32, float16 or bfloat16, found {dtype}")
+    expect("query", query, dtype, None, None, None)
+    tokens, heads, head_size = query.shape
+    expect("key", key, dtype, tokens, None, head_size)
+    expect("value", value, dtype, *key.shape)
+    if key.shape[1] == 0 or heads % key.shape[1] != 0:
+        raise ValueError(f"expected the {heads} heads to be a multiple of {key.shape[1]} kv heads")
+    if not 0 < head_size <= MAX_HEAD_SIZE:
+        raise ValueError(f"expected a head size from 1 to {MAX_HEAD_SIZE}, found {head_size}")
+    if key_cache.numel() != 0 or value_cache.numel() != 0:
+        expect("key_cache", key_cache, dtype, None, None, *key.shape[1:])
+        expect("value_cache", value_cache, dtype, *key_cache.shape)
+    expect("slot_mapping", slot_mapping, torch.int64, tokens)
+    expect("block_table", block_table, torch.int32, None, None)
+    expect("query_start_loc", query_start_loc, torch.int32, block_table.shape[0] + 1)
+    expect("seq_lens", seq_lens, torch.int32, block_table.shape[0])
+    for name, number in {"window": window, "softcap": softcap}.items():
+        if number is not None and not 0 < number < math.inf:
+            raise ValueError(f"expected {name} to be positive or None, found {number}")
+
+
+def _unified_attention_fake(query: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    check_unified_attention(query, *args, **kwargs)
+    return query.new_empty(query.shape)
+
+
+torch.library.register_fake("xopt::unified_attention", _unified_attention_fake, lib=_library)

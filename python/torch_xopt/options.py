@@ -12,6 +12,8 @@ class Options:
     keep_copies: bool = False
     matvec_threads: int | None = None
     matvec_loads: int | None = None
+    attention_split_keys: int | None = None
+    attention_wgmma: bool = False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:

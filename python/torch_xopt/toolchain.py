@@ -39,14 +39,21 @@ def find_ptxas() -> Path:
 
 
 def _get_flags(device: torch.device, options: Options) -> list[str]:
-    tuning = {"matvec-threads": options.matvec_threads, "matvec-loads": options.matvec_loads}
-    tuning["keep-copies"] = options.keep_copies or None
+    tuning = {
+        "keep-copies": options.keep_copies,
+        "matvec-threads": options.matvec_threads,
+        "matvec-loads": options.matvec_loads,
+        "attention-split-keys": options.attention_split_keys,
+        "attention-wgmma": options.attention_wgmma,
+    }
     target = ["--emulate"]
     if device.type == "cuda":
         gpu = torch.cuda.get_device_properties(device)
         arch = f"sm_{gpu.major}{gpu.minor}{'a' if gpu.major == 9 else ''}"
         if gpu.major < 8 or torch.version.hip:
             raise CompileError(f"xopt needs an NVIDIA GPU of sm_80 or later; {gpu.name} is {arch}")
+        if options.attention_wgmma and gpu.major != 9:
+            raise CompileError(f"attention_wgmma needs sm_90a; {gpu.name} is {arch}")
         tuning["multiprocessors"] = gpu.multi_processor_count
         target = [f"--arch={arch}", f"--ptxas={find_ptxas()}"]
     settings = " ".join(f"{name}={value:d}" for name, value in tuning.items() if value is not None)

@@ -53,7 +53,43 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
   return CUDA_SUCCESS;
 }
 
-/// The test's kernels take two buffers of floats and a scalar.
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute,
+                            int value) {
+  constexpr int kMostSharedBytes = 227 << 10;
+  return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+                 value <= kMostSharedBytes
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr, unsigned char value, size_t bytes,
+                         CUstream stream) {
+  std::printf("set %zu bytes to %d on %s\n", bytes, value,
+              reinterpret_cast<char *>(stream));
+  return CUDA_SUCCESS;
+}
+
+/// Makes the checks that cuda.h lists, for the 128-byte swizzle.
+CUresult cuTensorMapEncodeTiled(
+    CUtensorMap *map, CUtensorMapDataType, cuuint32_t rank, void *data,
+    const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+    const cuuint32_t *steps, CUtensorMapInterleave, CUtensorMapSwizzle,
+    CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  bool isValid = reinterpret_cast<uintptr_t>(map) % 64 == 0 &&
+                 reinterpret_cast<uintptr_t>(data) % 16 == 0 && box[0] <= 64;
+  std::printf("tensor map:");
+  for (cuuint32_t dim = 0; dim < rank; ++dim) {
+    cuuint64_t stride = dim == 0 ? 0 : strides[dim - 1];
+    isValid &= sizes[dim] > 0 && stride % 16 == 0 && box[dim] > 0 &&
+               box[dim] <= 256 && steps[dim] == 1;
+    std::printf(" (%u of %lu by %lu)", box[dim], sizes[dim], stride);
+  }
+  std::printf("\n");
+  return isValid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/// The parameters are printed as if they were two buffers of floats and a
+/// scalar.
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
                         unsigned, unsigned threads, unsigned, unsigned,
                         unsigned sharedBytes, CUstream stream,

@@ -11,7 +11,5 @@ func.func @f(%x: tensor<4x8xf32>, %residual: tensor<4x8xf32>) -> (tensor<4x8xf32
 
 // PAGED: %[[KEYS:.*]] = xopt.scatter %arg1 into %arg3{{.*}} skip_negative
 // PAGED: %[[VALUES:.*]] = xopt.scatter %arg2 into %arg4{{.*}} skip_negative
-// PAGED: %[[K:.*]] = xopt.gather %[[KEYS]]
-// PAGED: %[[V:.*]] = xopt.gather %[[VALUES]]
-// PAGED: xopt.attention safe %{{.*}}, %[[K]], %[[V]] bias({{.*}}) scale 2.500000e-01 softcap 2.000000e+00
+// PAGED: xopt.ragged_attention %arg0, %[[KEYS]], %[[VALUES]] pages(%arg6 {{.*}} scale 2.500000e-01 window 6 softcap 2.000000e+00
 // PAGED: return %{{.*}}, %[[KEYS]], %[[VALUES]]

@@ -20,6 +20,12 @@ bool isFree(Operation *op);
 /// Whether `op` reduces rows of its first operand.
 bool isRowOp(Operation *op);
 
+/// Whether `op` is attention that a kernel runs. Its first operands are the
+/// query, the key and the value.
+inline bool isAttention(Operation *op) {
+  return isa_and_present<AttentionOp, RaggedAttentionOp>(op);
+}
+
 /// The operand elements that `element` needs, leaving out a row op's whole row.
 /// A rotary embedding reads its input, the partner of that, cos and sin. Not
 /// for concats, gathers, scatters, products or attention.

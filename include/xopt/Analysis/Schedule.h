@@ -54,9 +54,14 @@ struct MatvecSchedule {
   DenseMap<Value, int64_t> columnsComputed;
 };
 
+/// The one root is computed from attention's result, element by element.
 struct AttentionSchedule {
-  AttentionOp op;
+  Operation *op;
 };
+
+/// The rows of a tensor core's tile. A row is one head of one query, and a tile
+/// holds rows that share their keys.
+constexpr int64_t kFragmentRows = 16;
 
 using Schedule =
     std::variant<MapSchedule, RowSchedule, MatvecSchedule, AttentionSchedule>;

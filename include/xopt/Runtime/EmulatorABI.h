@@ -14,13 +14,39 @@ struct KernelParameter {
   int64_t bytes;
 };
 
+/// The instructions that the emulator runs itself, since they involve other
+/// threads or finish later.
+enum class Instruction : uint8_t {
+  // Each thread runs these on its own.
+  CopyAsync,
+  CommitCopies,
+  AwaitCopies,
+  CopyTensor,
+  InitBarrier,
+  Arrive,
+  ArriveExpecting,
+  // A whole warp runs these together.
+  SyncWarp,
+  Shuffle,
+  LoadMatrices,
+  LoadMatricesTransposed,
+  MmaF16,
+  MmaBF16,
+  MmaTF32,
+  WgmmaF16,
+  WgmmaBF16,
+  AwaitBarrier,
+  SyncBlock,
+};
+
 struct EmulatedThread {
   int32_t thread;
   int32_t block;
   /// The block's shared memory, then the kernel's own parameters.
   const KernelParameter *parameters;
-  int32_t (*exchange)(EmulatedThread *, int32_t value, int32_t mask);
-  void (*barrier)(EmulatedThread *);
+  /// `words` holds the operands, and afterwards starts with the results.
+  void (*execute)(EmulatedThread *, int32_t instruction, uint64_t *words,
+                  int32_t count);
   /// Records a fault. The kernel then returns.
   void (*fail)(EmulatedThread *, const char *message, const char *file,
                int32_t line);

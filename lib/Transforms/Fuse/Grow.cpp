@@ -89,9 +89,9 @@ Cost Grower::computeCost(Operation *op) {
     loaded.insert(source);
     // Better to store the end of a chain than the step before it.
     Operation *producer = source.getDefiningOp();
-    if (producer &&
-        !isa<CallOp, ScatterOp, AttentionOp, ReinterpretOp>(producer) &&
-        !from.cheap && source.hasOneUse() && operand.hasOneUse())
+    if (producer && !isAttention(producer) &&
+        !isa<CallOp, ScatterOp, ReinterpretOp>(producer) && !from.cheap &&
+        source.hasOneUse() && operand.hasOneUse())
       cost.cheap = false;
   }
   // One element costs the same wherever it comes from.
@@ -146,11 +146,10 @@ bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
   return false;
 }
 
-/// Whether `op` helps to compute the vectors of a matrix-vector kernel.
-static bool isInPrologue(Operation *op, const Kernel &kernel,
-                         const MatvecSchedule &schedule) {
+/// Whether `op` helps the kernel to compute one of `values`.
+static bool feeds(Operation *op, const Kernel &kernel, ValueRange values) {
   SetVector<Value> reached;
-  reached.insert(schedule.vectors);
+  reached.insert_range(values);
   for (size_t i = 0; i < reached.size(); ++i)
     if (kernel.computes(reached[i]))
       reached.insert_range(reached[i].getDefiningOp()->getOperands());
@@ -171,13 +170,14 @@ bool Grower::tryJoin(Operation *op, const Readers &readers) {
     std::optional<Schedule> schedule = getSchedule(joined);
     if (!schedule)
       return false;
-    // Attention evaluates an operand once for each query, and every block of a
+    // Several blocks evaluate each operand of attention, and every block of a
     // matrix-vector kernel evaluates the prologue.
-    if (std::holds_alternative<AttentionSchedule>(*schedule) && !cost.cheap &&
-        !isa<GatherOp>(op))
+    auto *attention = std::get_if<AttentionSchedule>(&*schedule);
+    if (attention && !cost.cheap &&
+        feeds(op, joined, attention->op->getOperands()))
       return false;
     auto *matvec = std::get_if<MatvecSchedule>(&*schedule);
-    if (matvec && isInPrologue(op, joined, *matvec)) {
+    if (matvec && feeds(op, joined, matvec->vectors)) {
       if (!cost.cheap && !cost.normalized)
         return false;
       sharedVectors.insert(matvec->vectors);
@@ -264,7 +264,7 @@ void Grower::visit(Operation *op) {
       return keepProduct(product);
     weights.insert(lookThroughViews(product.getRhs()));
   }
-  if (isStored || isa<ScatterOp, AttentionOp>(op) || !tryJoin(op, readers))
+  if (isStored || isa<ScatterOp>(op) || !tryJoin(op, readers))
     startCluster(op);
 }
 

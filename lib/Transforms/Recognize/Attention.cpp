@@ -2,11 +2,10 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::xopt;
-
-/// The kernel reads the keys once for each query.
-constexpr int64_t kMaxQueries = 16;
 
 static Term skipCasts(Term term) {
   while (term.getOp<arith::ExtFOp>() || term.getOp<arith::TruncFOp>())
@@ -14,80 +13,201 @@ static Term skipCasts(Term term) {
   return term;
 }
 
-/// Returns `x` if `term` is `exp(x - max(x)) / sum(exp(x - max(x)))`.
-static Term matchSoftmax(Term term, AffineExpr length, AffineExpr along) {
+/// Takes one constant factor off `term`, and multiplies `scale` by it.
+static Term skipFactor(Term term, double &scale) {
+  if (auto [rest, factor] = term.withConstant<arith::MulFOp>(); rest) {
+    scale *= factor;
+    return rest;
+  }
+  if (auto divisor = term.operand<arith::DivFOp>(1).getConstant()) {
+    scale /= *divisor;
+    return term.operand<arith::DivFOp>(0);
+  }
+  return term;
+}
+
+/// The same for all factors, and the casts between them.
+static Term skipScaling(Term term, double &scale) {
+  for (Term before; term && term != before;)
+    term = skipFactor(skipCasts(before = term), scale);
+  return term;
+}
+
+/// Whether nothing but `product` needs the value.
+static bool onlyFeeds(Value value, MatmulOp product) {
+  while (value.hasOneUse() && value.user_begin()->getNumResults() == 1) {
+    if (*value.user_begin() == product)
+      return true;
+    value = value.user_begin()->getResult(0);
+  }
+  return false;
+}
+
+namespace {
+/// Matches `softmax(cap(query * key * scale) + bias) * value`, from its end.
+class AttentionMatcher {
+public:
+  explicit AttentionMatcher(MatmulOp op)
+      : op(op), space(op.getContext()), result(getSizes(op.getType())) {
+    AffineExpr one = space.constant(1);
+    extents = {one, result.size() == 3 ? result[0] : one, result.end()[-2],
+               getSizes(op.getLhs()).back(), result.back()};
+    dims = space.addDims(extents);
+  }
+
+  LogicalResult match();
+  Value build(OpBuilder &builder);
+
+private:
+  enum Dim : uint8_t { Batch, Head, Query, Key, ValueFeature, KeyFeature };
+
+  Term matchSoftmax(Term term);
+  LogicalResult matchProduct(Term term);
+
+  MatmulOp op;
+  IndexSpace space;
+  Exprs result, extents, dims;
+  Term query, key, value, bias;
+  /// Conditions that hide a key, each with what it is for a key that is seen.
+  SmallVector<std::pair<Term, bool>> masks;
+  double scale = 1, softcap = 0;
+  bool isSafe = false;
+};
+} // namespace
+
+/// Returns `x` if `term` is `exp(x - max(x)) / sum(exp(x - max(x)))`, perhaps
+/// with zeros where `max(x)` is minus infinity.
+Term AttentionMatcher::matchSoftmax(Term term) {
+  Term tested;
+  if (term.operand<arith::SelectOp>(1).getConstant() == 0) {
+    Term test = term.operand<arith::SelectOp>(0);
+    auto compare = test.getOp<arith::CmpFOp>();
+    if (!compare || compare.getPredicate() != arith::CmpFPredicate::OEQ ||
+        test.operand<arith::CmpFOp>(1).getConstant() != -INFINITY)
+      return {};
+    isSafe = true;
+    tested = test.operand<arith::CmpFOp>(0);
+    term = term.operand<arith::SelectOp>(2);
+  }
   Term exp = term.operand<arith::DivFOp>(0);
   Term sum = term.operand<arith::DivFOp>(1);
   Term shifted = exp.operand<math::ExpOp>();
   Term x = shifted.operand<arith::SubFOp>(0);
   Term max = shifted.operand<arith::SubFOp>(1);
-  if (sum.reduced(ReduceKind::Sum, length, along) != exp ||
-      max.reduced(ReduceKind::Max, length, along) != x ||
-      sum.dependsOn(along) || max.dependsOn(along))
+  if (sum.reduced(ReduceKind::Sum, extents[Key], dims[Key]) != exp ||
+      max.reduced(ReduceKind::Max, extents[Key], dims[Key]) != x ||
+      sum.dependsOn(dims[Key]) || max.dependsOn(dims[Key]) ||
+      (isSafe && tested != max) || !onlyFeeds(term.getOp<arith::DivFOp>(), op))
     return {};
   return x;
 }
 
-/// Takes constant factors off `term`, and multiplies `scale` by them.
-static Term skipScaling(Term term, double &scale) {
-  while (true) {
-    term = skipCasts(term);
-    if (auto [rest, factor] = term.withConstant<arith::MulFOp>(); rest) {
-      scale *= factor;
-      term = rest;
-    } else if (auto divisor = term.operand<arith::DivFOp>(1).getConstant()) {
-      scale /= *divisor;
-      term = term.operand<arith::DivFOp>(0);
-    } else {
-      return term;
-    }
+/// Matches `cap(query * key * scale)`.
+LogicalResult AttentionMatcher::matchProduct(Term term) {
+  scale = 1, softcap = 0;
+  term = skipScaling(term, scale);
+  if (term.getOp<math::TanhOp>()) {
+    softcap = scale;
+    term = skipScaling(term.operand<math::TanhOp>(), scale);
+    if (!(softcap > 0))
+      return failure();
   }
+  auto product = term.getOp<MatmulOp>();
+  if (!product)
+    return failure();
+  extents.truncate(KeyFeature);
+  dims.truncate(KeyFeature);
+  extents.push_back(getSizes(product.getLhs()).back());
+  dims.push_back(space.addDim(extents.back()));
+  auto [lhs, rhs] = term.factors(extents.back(), dims.back());
+  query = skipFactor(lhs, scale);
+  key = skipFactor(rhs, scale);
+
+  auto isHeadSize = [](AffineExpr size) {
+    return asConstant(size) > 0 && asConstant(size) <= kMaxHeadSize;
+  };
+  Type type = op.getType().getElementType();
+  return success(
+      !query.dependsOn(dims[Key]) && !key.dependsOn(dims[Query]) &&
+      query.getElementType() == type && value.getElementType() == type &&
+      isHeadSize(extents[KeyFeature]) && isHeadSize(extents[ValueFeature]) &&
+      std::isfinite(static_cast<float>(scale)) &&
+      std::isfinite(static_cast<float>(softcap)));
 }
 
-/// `softmax(query * key * scale + bias) * value`.
-static LogicalResult matchAttention(MatmulOp op, PatternRewriter &rewriter) {
-  Exprs sizes = getSizes(op.getType());
-  if (sizes.size() != 3 || asConstant(sizes[1]) > kMaxQueries ||
-      asConstant(sizes[2]) > kMaxHeadSize || !asConstant(sizes[1]) ||
-      !asConstant(sizes[2]))
-    return failure();
-  AffineExpr heads = sizes[0], queries = sizes[1], headSize = sizes[2];
-  AffineExpr keys = getSizes(op.getLhs()).back();
-  IndexSpace space(op.getContext());
-  Exprs extents{space.constant(1), heads, queries, keys, headSize};
-  Exprs dims = space.addDims(extents);
-  AffineExpr head = dims[1], query = dims[2], key = dims[3], feature = dims[4];
-
-  auto [weights, v] =
-      Term(space, op, {head, query, feature}).factors(keys, key);
-  Term scores = skipCasts(matchSoftmax(skipCasts(weights), keys, key));
-  auto candidates = scores.eitherOrder<arith::AddFOp>();
-  candidates.emplace_back(scores, Term());
-  for (auto [scaled, bias] : candidates) {
-    double scale = 1;
-    auto [q, k] = skipScaling(scaled, scale).factors(headSize, feature);
-    Type type = op.getType().getElementType();
-    if (!q || q.dependsOn(key) || k.dependsOn(query) ||
-        q.getElementType() != type || v.getElementType() != type)
-      continue;
-
-    auto materialize = [&](Term term, unsigned row, unsigned column) {
-      return term.materialize(
-          rewriter, op.getLoc(), {dims[0], head, dims[row], dims[column]},
-          {extents[0], heads, extents[row], extents[column]});
-    };
-    std::array operands{materialize(q, 2, 4), materialize(k, 3, 4),
-                        materialize(v, 3, 4),
-                        bias ? materialize(bias, 2, 3) : Value()};
-    Value attention = AttentionOp::create(
-        rewriter, op.getLoc(), operands[0].getType(), operands[0], operands[1],
-        operands[2], operands[3],
-        rewriter.getF32FloatAttr(static_cast<float>(scale)), nullptr, nullptr);
-    rewriter.replaceOp(op,
-                       createReshape(rewriter, op.getLoc(), attention, sizes));
-    return success();
+LogicalResult AttentionMatcher::match() {
+  Exprs at{dims[Head], dims[Query], dims[ValueFeature]};
+  Term weights;
+  std::tie(weights, value) =
+      Term(space, op, ArrayRef(at).take_back(result.size()))
+          .factors(extents[Key], dims[Key]);
+  Term scores = skipCasts(matchSoftmax(skipCasts(weights)));
+  while (scores.getOp<arith::SelectOp>()) {
+    SmallVector<Term, 3> operands = scores.getOperands();
+    bool holds = operands[2].getConstant() == -INFINITY;
+    if (!holds && operands[1].getConstant() != -INFINITY)
+      return failure();
+    masks.emplace_back(operands[0], holds);
+    scores = skipCasts(operands[holds ? 1 : 2]);
   }
-  return failure();
+  for (auto [product, added] : scores.eitherOrder<arith::AddFOp>()) {
+    if (succeeded(matchProduct(product))) {
+      bias = added;
+      return success();
+    }
+  }
+  return matchProduct(scores);
+}
+
+Value AttentionMatcher::build(OpBuilder &builder) {
+  Location loc = op.getLoc();
+  auto getSizes = [&](Dim row, Dim column) {
+    return Exprs{extents[Batch], extents[Head], extents[row], extents[column]};
+  };
+  auto materialize = [&](Term term, Dim row, Dim column) {
+    return term.materialize(builder, loc,
+                            {dims[Batch], dims[Head], dims[row], dims[column]},
+                            getSizes(row, column));
+  };
+  Type biasType = bias ? bias.getElementType() : builder.getF32Type();
+  auto splat = [&](double constant) -> Value {
+    return SplatOp::create(builder, loc,
+                           getTensorType(getSizes(Query, Key), biasType),
+                           builder.getFloatAttr(biasType, constant));
+  };
+  Value added = bias            ? materialize(bias, Query, Key)
+                : masks.empty() ? nullptr
+                                : splat(0);
+  for (auto [condition, holds] : masks) {
+    Value hidden = splat(-INFINITY);
+    added = arith::SelectOp::create(
+        builder, loc, materialize(condition, Query, Key),
+        holds ? added : hidden, holds ? hidden : added);
+  }
+  std::array operands{materialize(query, Query, KeyFeature),
+                      materialize(key, Key, KeyFeature),
+                      materialize(value, Key, ValueFeature)};
+  auto toAttr = [&](double number) {
+    return builder.getF32FloatAttr(static_cast<float>(number));
+  };
+  // A large bias swallows the score in 16 bits, which shows if all keys have
+  // one.
+  Value attention = AttentionOp::create(
+      builder, loc,
+      getTensorType(getSizes(Query, ValueFeature), value.getElementType()),
+      operands[0], operands[1], operands[2], added, nullptr, nullptr, nullptr,
+      toAttr(scale), softcap > 0 ? toAttr(softcap) : nullptr,
+      isSafe ? builder.getUnitAttr() : nullptr,
+      biasType.isF32() ? nullptr : builder.getUnitAttr());
+  return createReshape(builder, loc, attention, result);
+}
+
+static LogicalResult matchAttention(MatmulOp op, PatternRewriter &rewriter) {
+  AttentionMatcher matcher(op);
+  if (failed(matcher.match()))
+    return failure();
+  rewriter.replaceOp(op, matcher.build(rewriter));
+  return success();
 }
 
 void xopt::populateAttentionPatterns(RewritePatternSet &patterns) {

@@ -11,6 +11,9 @@ namespace mlir::xopt {
 /// An element of a tensor that is not a view.
 class Term {
 public:
+  /// How far a match follows elementwise ops, which keeps its time bounded.
+  static constexpr unsigned kMostDepth = 8;
+
   Term() = default;
   Term(IndexSpace &space, Element element)
       : space(&space), element(lookThroughViews(space, element)) {}
@@ -35,6 +38,9 @@ public:
     return op ? Term(*space, {op->getOperand(index), element.position})
               : Term();
   }
+
+  /// The operands, if this is an elementwise op.
+  SmallVector<Term, 3> getOperands() const;
 
   /// The operand if this is an `Op`, and else the term itself.
   template <typename Op>
@@ -70,13 +76,19 @@ public:
   Term piece() const;
 
   std::optional<double> getConstant() const;
+  std::optional<bool> getTruth() const;
+  /// The value as an expression, if this is an iota.
+  AffineExpr getIotaValue() const;
   Type getElementType() const { return getElementTypeOrSelf(element.tensor); }
+  /// Whether the dim picks the element, and whether it may change its value.
   bool dependsOn(AffineExpr dim) const;
+  bool variesWith(AffineExpr dim, unsigned depth = 0) const;
 
   /// The same tensor's element with one dim replaced.
   Term with(AffineExpr dim, AffineExpr value) const;
 
-  /// A tensor of this term over `dims`, which must be all that it depends on.
+  /// A tensor of this term over `dims`. Other dims, and those whose size is
+  /// given as 1, are taken at zero.
   Value materialize(OpBuilder &builder, Location loc, ArrayRef<AffineExpr> dims,
                     ArrayRef<AffineExpr> sizes) const;
 

@@ -224,3 +224,28 @@ func.func @f(%x: tensor<8xf32>) {
   %0 = xopt.call "f" id 0 (%x) {windows = [#xopt.window<0 [4] at d0>]} : (tensor<8xf32>) -> tensor<8xf32>
   return
 }
+
+// -----
+
+func.func @f(%q: tensor<1x1x2x8xf32>, %end: tensor<1x1x1xi64>) {
+  // expected-error @+1 {{expected begin to have sizes [1, 1, 2], found [1, 1, 1]}}
+  %0 = xopt.attention %q, %q, %q keys(%end, %end : tensor<1x1x1xi64>) scale 1.0 : tensor<1x1x2x8xf32>, tensor<1x1x2x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x1x2x8xf32>) {
+  // expected-error @+1 {{expected a bias with 'biased' or 'rounds'}}
+  %0 = xopt.attention %q, %q, %q rounds scale 1.0 : tensor<1x1x2x8xf32>, tensor<1x1x2x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<5x4x16xf16>, %k: tensor<4x2x16xf16>, %b: tensor<3xi32>, %l: tensor<2xi32>) {
+  // expected-error @+1 {{expected the key to have sizes [5, 2, 16], found [4, 2, 16]}}
+  %0 = xopt.ragged_attention %q, %k, %k starts(%b) lengths(%l) scale 1.0
+      : tensor<5x4x16xf16>, tensor<4x2x16xf16>, tensor<3xi32>, tensor<2xi32>
+  return
+}

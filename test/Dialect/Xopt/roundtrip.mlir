@@ -54,6 +54,24 @@ func.func @attention(%q: tensor<1x4x1x16xf16>, %k: tensor<1x2x9x16xf16>, %bias: 
   return
 }
 
+// CHECK-LABEL: @ranges
+func.func @ranges(%q: tensor<1x4x1x16xf16>, %k: tensor<1x2x9x16xf16>, %v: tensor<1x2x9x8xf16>,
+                  %bias: tensor<1x4x1x9xf16>, %end: tensor<1x4x1xi64>, %biased: tensor<1x4x1xi1>) -> tensor<1x4x1x8xf16> {
+  // CHECK: rounds keys(%arg4, %arg4 : tensor<1x4x1xi64>) biased(%arg5 : tensor<1x4x1xi1>) {{.*}}, tensor<1x2x9x16xf16>, tensor<1x2x9x8xf16>
+  %0 = xopt.attention %q, %k, %v bias(%bias : tensor<1x4x1x9xf16>) rounds
+      keys(%end, %end : tensor<1x4x1xi64>) biased(%biased : tensor<1x4x1xi1>) scale 0.25
+      : tensor<1x4x1x16xf16>, tensor<1x2x9x16xf16>, tensor<1x2x9x8xf16>
+  return %0 : tensor<1x4x1x8xf16>
+}
+
+// CHECK-LABEL: @ragged_attention
+func.func @ragged_attention(%q: tensor<5x4x16xf16>, %k: tensor<5x2x16xf16>, %starts: tensor<3xi32>, %lens: tensor<2xi32>) {
+  // CHECK: xopt.ragged_attention %arg0, %arg1, %arg1 starts(%arg2) lengths(%arg3) scale 5.000000e-01 window 8
+  %0 = xopt.ragged_attention %q, %k, %k starts(%starts) lengths(%lens) scale 0.5 window 8
+      : tensor<5x4x16xf16>, tensor<5x2x16xf16>, tensor<3xi32>, tensor<2xi32>
+  return
+}
+
 // CHECK-LABEL: @unified_attention
 func.func @unified_attention(%q: tensor<5x4x16xf16>, %k: tensor<5x2x16xf16>, %cache: tensor<9x16x2x16xf16>,
                              %slots: tensor<5xi64>, %table: tensor<2x3xi32>, %starts: tensor<3xi32>, %lens: tensor<2xi32>) {

@@ -6,6 +6,8 @@
 
 #include "xopt/Dialect/Plan/PlanDialect.h.inc"
 
+#define GET_ATTRDEF_CLASSES
+#include "xopt/Dialect/Plan/PlanAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "xopt/Dialect/Plan/PlanTypes.h.inc"
 #define GET_OP_CLASSES
@@ -16,14 +18,14 @@ namespace mlir::xopt::plan {
 /// On an argument of the plan: the call writes to it.
 constexpr StringLiteral kWrittenAttr = "plan.written";
 
-/// On a generated kernel: how many blocks it runs, how much shared memory each
-/// needs, and the expressions that follow the buffers as its parameters.
+/// On a generated kernel: how many blocks it runs, the threads and shared
+/// memory of each, and the tensor maps and then the expressions that follow the
+/// buffers as its parameters.
 constexpr StringLiteral kBlocksAttr = "plan.blocks";
+constexpr StringLiteral kThreadsAttr = "plan.threads";
+constexpr StringLiteral kTensorMapsAttr = "plan.tensor_maps";
 constexpr StringLiteral kSharedBytesAttr = "plan.shared_bytes";
 constexpr StringLiteral kScalarsAttr = "plan.scalars";
-
-/// The threads in a block, for every kernel.
-constexpr int64_t kBlockThreads = 256;
 
 /// The `gpu.module` of kernels, and its one array of shared memory.
 constexpr StringLiteral kKernelModule = "kernels";

@@ -13,6 +13,7 @@ def Plan_Dialect : Dialect {
     `memref` has no symbolic sizes, so it could not tell the runtime what to
     check or to allocate.
   }];
+  let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let dependentDialects = ["::mlir::xopt::XoptDialect"];
 }
@@ -32,6 +33,24 @@ def Plan_BufferType : TypeDef<Plan_Dialect, "Buffer"> {
   let genVerifyDecl = 1;
 }
 
+def Plan_TensorMapAttr : AttrDef<Plan_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "How TMA reads one of a kernel's buffers";
+  let description = [{
+    Elements have 16 bits. Dimensions are listed innermost first, and the offset
+    and strides count bytes. One copy moves a `box`, with the 128-byte swizzle.
+  }];
+  let parameters = (ins "unsigned":$buffer, "::mlir::AffineExpr":$offset,
+                        ArrayRefParameter<"::mlir::AffineExpr">:$sizes,
+                        ArrayRefParameter<"::mlir::AffineExpr">:$strides,
+                        ArrayRefParameter<"::mlir::AffineExpr">:$box);
+  let assemblyFormat = [{
+    `<` $buffer `offset` custom<Expr>($offset) `sizes` ` ` `[` custom<Sizes>($sizes) `]`
+    `strides` ` ` `[` custom<Sizes>($strides) `]` `box` ` ` `[` custom<Sizes>($box) `]` `>`
+  }];
+  let genVerifyDecl = 1;
+}
+
 def Plan_Value : AnyTypeOf<[Plan_BufferType, Xopt_ObjectType]>;
 
 class Plan_Op<string mnemonic, list<Trait> traits = []>
@@ -47,6 +66,12 @@ def Plan_FreeOp : Plan_Op<"free"> {
   let summary = "Gives a buffer or an object back to the host";
   let arguments = (ins Plan_Value:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Plan_ClearOp : Plan_Op<"clear"> {
+  let summary = "Sets every byte of a buffer to zero";
+  let arguments = (ins Plan_BufferType:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";
 }
 
 def Plan_ViewOp : Plan_Op<"view"> {

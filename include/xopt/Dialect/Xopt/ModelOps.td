@@ -84,32 +84,77 @@ def Xopt_SiluAndMulOp : Xopt_TiedOp<"silu_and_mul", "&getDestMutable()",
 }
 
 def Xopt_AttentionOp : Xopt_Op<"attention",
-    [Pure, AllTypesMatch<["query", "result"]>, AllTypesMatch<["key", "value"]>,
-     AllElementTypesMatch<["query", "key"]>]> {
+    [Pure, AttrSizedOperandSegments,
+     AllElementTypesMatch<["query", "key", "value", "result"]>]> {
   let summary = "Scaled dot-product attention";
   let description = [{
-    `softmax(cap(query * key * scale) + bias) * value`, computed in f32, where
-    `cap(x)` is `softcap * tanh(x / softcap)`, or `x` without a `softcap`.
+    `softmax(cap(query * key * scale) + bias) * value`, where `cap(x)` is
+    `softcap * tanh(x / softcap)`, or `x` without a `softcap`. Scores and sums
+    are in f32. With `rounds`, a score plus its bias is rounded to the bias's type.
 
-    `query` is `[batch, heads, queries, head size]`, `key` and `value` are
-    `[batch, kv heads, keys, head size]`, and `bias` is
-    `[batch, heads, queries, keys]`. The head size is fixed and at most 256.
+    | Operand | Shape | Meaning |
+    | --- | --- | --- |
+    | `query` | `[batch, heads, queries, head size]` | a head size is fixed, and at most 256 |
+    | `key`, `value` | `[batch, kv heads, keys, head size]` | the value's head size is the result's |
+    | `bias` | `[batch, heads, queries, keys]` | minus infinity hides a key |
+    | `begin`, `end` | `[batch, heads, queries]` | a query sees only the keys in `[begin, end)` |
+    | `biased` | `[batch, heads, queries]` | false promises that the bias is zero in that range |
 
-    A key whose bias is minus infinity is not read. A query with no other key
-    gives zeros if `safe`, and NaN otherwise.
+    The work follows the ranges: keys outside all of them are not read. A query
+    that sees no key gives zeros if `safe`, and NaN otherwise.
 
     ```mlir
-    %o = xopt.attention safe %q, %k, %v bias(%mask : tensor<1x4x1x32xf32>) scale 0.25
+    %o = xopt.attention safe %q, %k, %v bias(%mask : tensor<1x4x1x32xf32>)
+        keys(%begin, %end : tensor<1x4x1xi64>) scale 0.25
         : tensor<1x4x1x16xf32>, tensor<1x2x32x16xf32>
     ```
+
+    The value's type follows the key's if the two differ.
   }];
   let arguments = (ins Xopt_FloatTensor:$query, Xopt_FloatTensor:$key,
                        Xopt_FloatTensor:$value, Optional<Xopt_FloatTensor>:$bias,
-                       F32Attr:$scale, OptionalAttr<F32Attr>:$softcap, UnitAttr:$safe);
+                       Optional<Xopt_TensorOf<[I64]>>:$begin,
+                       Optional<Xopt_TensorOf<[I64]>>:$end,
+                       Optional<Xopt_TensorOf<[I1]>>:$biased,
+                       F32Attr:$scale, OptionalAttr<F32Attr>:$softcap, UnitAttr:$safe,
+                       UnitAttr:$rounds);
   let results = (outs Xopt_FloatTensor:$result);
   let assemblyFormat = [{
     (`safe` $safe^)? $query `,` $key `,` $value (`bias` `(` $bias^ `:` type($bias) `)`)?
-    `scale` $scale (`softcap` $softcap^)? attr-dict `:` type($query) `,` type($key)
+    (`rounds` $rounds^)?
+    (`keys` `(` $begin^ `,` $end `:` custom<SameTypes>(type($begin), type($end)) `)`)?
+    (`biased` `(` $biased^ `:` type($biased) `)`)?
+    `scale` $scale (`softcap` $softcap^)? attr-dict
+    `:` custom<AttentionTypes>(type($query), type($key), type($value), type($result))
+  }];
+}
+
+def Xopt_RaggedAttentionOp : Xopt_Op<"ragged_attention",
+    [Pure, AllTypesMatch<["query", "result"]>, AllTypesMatch<["key", "value"]>,
+     AllElementTypesMatch<["query", "key"]>]> {
+  let summary = "The half of `xopt.unified_attention` that attends";
+  let description = [{
+    With a `block_table`, `key` and `value` are caches that already hold the new
+    tokens. Without one, they are the new tokens.
+
+    ```mlir
+    %o = xopt.ragged_attention %q, %keys, %values pages(%table : tensor<2x3xi32>)
+        starts(%starts) lengths(%lens) scale 0.25 window 128
+        : tensor<5x4x16xf16>, tensor<9x16x2x16xf16>, tensor<3xi32>, tensor<2xi32>
+    ```
+  }];
+  let arguments = (ins Xopt_FloatTensor:$query, Xopt_FloatTensor:$key,
+                       Xopt_FloatTensor:$value, Optional<Xopt_TensorOf<[I32]>>:$block_table,
+                       Xopt_TensorOf<[I32]>:$query_start_loc, Xopt_TensorOf<[I32]>:$seq_lens,
+                       F32Attr:$scale,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+                       OptionalAttr<F32Attr>:$softcap);
+  let results = (outs Xopt_FloatTensor:$result);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`pages` `(` $block_table^ `:` type($block_table) `)`)?
+    `starts` `(` $query_start_loc `)` `lengths` `(` $seq_lens `)` `scale` $scale
+    oilist(`window` $window | `softcap` $softcap) attr-dict
+    `:` type($query) `,` type($key) `,` type($query_start_loc) `,` type($seq_lens)
   }];
 }
 
@@ -135,6 +180,8 @@ def Xopt_UnifiedAttentionOp : Xopt_TiedOp<"unified_attention",
     `1 / sqrt(head size)`, and `softcap` is as in `xopt.attention`. Tokens of no
     request, or of one of length 0, give zeros. If the caches' type has no
     elements, nothing is stored and each request attends within its new tokens.
+    A slot, start or length out of range is a run-time error, as is a page that
+    some query needs.
 
     ```mlir
     %o, %k1, %v1 = xopt.unified_attention %q, %k, %v caches(%k0, %v0)

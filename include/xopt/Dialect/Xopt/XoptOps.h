@@ -50,6 +50,13 @@ LogicalResult verifyTies(Operation *op);
 OpOperand *lookUpTie(Operation *op, DenseI64ArrayAttr ties, unsigned result);
 ParseResult parseExpr(AsmParser &parser, AffineExpr &expr);
 ParseResult parseSizes(AsmParser &parser, Exprs &sizes);
+ParseResult parseSameTypes(OpAsmParser &parser, Type &first, Type &second);
+ParseResult parseAttentionTypes(OpAsmParser &parser, Type &query, Type &key,
+                                Type &value, Type &result);
+void printSameTypes(OpAsmPrinter &printer, Operation *op, Type first,
+                    Type second);
+void printAttentionTypes(OpAsmPrinter &printer, Operation *op, Type query,
+                         Type key, Type value, Type result);
 void printExpr(AsmPrinter &printer, AffineExpr expr);
 void printSizes(AsmPrinter &printer, ArrayRef<AffineExpr> sizes);
 

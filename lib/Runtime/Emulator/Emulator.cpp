@@ -1,15 +1,10 @@
+#include "../SharedLibrary.h"
 #include "Block.h"
-#include "Device.h"
-#include "SharedLibrary.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 using namespace xopt;
-
-/// A NaN in every float type, and -1 in every integer type.
-constexpr int kPoison = 0xFF;
 
 namespace {
 class Emulator : public Device {
@@ -27,27 +22,30 @@ public:
   void activate(const std::function<void()> &body) override { body(); }
 
   void noteFresh(void *data, int64_t bytes) override {
-    std::fill_n(static_cast<unsigned char *>(data), bytes, kPoison);
+    std::fill_n(static_cast<char *>(data), bytes, kPoison);
   }
 
-  void launch(size_t kernel, unsigned blocks,
-              std::span<KernelParameter> parameters, void *stream) override {
-    const Kernel &described = plan.kernels[kernel];
-    std::vector<std::max_align_t> shared(
-        described.sharedBytes / sizeof(std::max_align_t) + 1);
-    std::vector<KernelParameter> all{
-        {reinterpret_cast<intptr_t>(shared.data()), described.sharedBytes}};
-    all.insert(all.end(), parameters.begin(), parameters.end());
+  void clear(void *data, int64_t bytes, void *stream) override {
+    std::fill_n(static_cast<char *>(data), bytes, 0);
+  }
+
+  void launch(const Launch &launch, void *stream) override {
+    const Kernel &described = plan.kernels[launch.kernel];
+    std::vector<KernelParameter> all(1);
+    all.insert(all.end(), launch.buffers.begin(), launch.buffers.end());
+    for (const TensorMap &map : launch.tensorMaps)
+      all.push_back({reinterpret_cast<intptr_t>(&map), 0});
+    for (int64_t scalar : launch.scalars)
+      all.push_back({scalar, 0});
 
     // A GPU promises no order of blocks.
-    std::vector<int32_t> order(blocks);
+    std::vector<int32_t> order(launch.blocks);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::shuffle(order, std::minstd_rand(blocks));
+    std::ranges::shuffle(order, std::minstd_rand(launch.blocks));
     thread_local Block block;
     for (int32_t index : order) {
-      noteFresh(shared.data(), described.sharedBytes);
       std::string fault =
-          block.run(functions[kernel], index, described.threads, all.data());
+          block.run(functions[launch.kernel], described, index, all.data());
       if (!fault.empty())
         throw Error(fault + " (in kernel " + described.name + ")");
     }

@@ -1,0 +1,48 @@
+// How threads and blocks meet.
+
+#include "KernelBuilder.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::xopt;
+
+void KernelBuilder::barrier() { gpu::BarrierOp::create(*this); }
+
+void KernelBuilder::syncWarp() {
+  NVVM::SyncWarpOp::create(*this, integer(-1, 32));
+}
+
+Value KernelBuilder::exchange(Value value, int64_t mask) {
+  if (value.getType().isInteger(64)) {
+    Lanes halves = unpack(LLVM::BitcastOp::create(
+        *this, VectorType::get(2, getI32Type()), value));
+    for (Value &half : halves)
+      half = exchange(half, mask);
+    return LLVM::BitcastOp::create(*this, value.getType(), pack(halves));
+  }
+  return gpu::ShuffleOp::create(*this, value, static_cast<int32_t>(mask),
+                                kWarpThreads, gpu::ShuffleMode::XOR)
+      .getShuffleResult();
+}
+
+Value KernelBuilder::arriveLast(const Memory &counters, AffineExpr counter,
+                                Value count) {
+  constexpr StringLiteral kScope = "device";
+  Memory verdict = allocateShared(getI1Type(), 1);
+  AffineExpr origin = space.constant(0);
+  // The barriers extend the first thread's fences to the whole block.
+  barrier();
+  when(less(thread, space.constant(1)), [&] {
+    Value last = sub(count, integer(1, 32));
+    LLVM::FenceOp::create(*this, LLVM::AtomicOrdering::acq_rel, kScope);
+    // The last arrival wraps the counter back to zero.
+    Value before = LLVM::AtomicRMWOp::create(
+        *this, LLVM::AtomicBinOp::uinc_wrap, address(counters, counter), last,
+        LLVM::AtomicOrdering::monotonic, kScope);
+    LLVM::FenceOp::create(*this, LLVM::AtomicOrdering::acq_rel, kScope);
+    store(verdict, origin, isEqual(before, last));
+  });
+  barrier();
+  return load(verdict, origin).front();
+}
