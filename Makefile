@@ -9,7 +9,7 @@ export MLIR_DIR
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-CXX_FILES := $(shell find include lib python test tools -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find examples include lib python test tools -name '*.cpp' -o -name '*.[ch]')
 BUILD_INPUTS := $(CXX_FILES) $(shell find CMakeLists.txt cmake include lib python test tools \
   -name CMakeLists.txt -o -name '*.cmake' -o -name '*.td' -o -name '*.ll' -o -name '*.in')
 
@@ -32,6 +32,7 @@ bench: build
 	.venv/bin/python benchmarks/decode.py $(ARGS)
 	.venv/bin/python benchmarks/matvec.py
 	.venv/bin/python benchmarks/attention.py
+	.venv/bin/python benchmarks/startup.py
 	.venv/bin/python benchmarks/copies.py
 
 lint: build

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timing import DEVICE, capture, describe_machine, measure, measure_bandwidth
+from timing import DEVICE, describe_machine, measure, measure_bandwidth
 from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
+
+import torch_xopt
 
 _FIELDS = (
     "num_hidden_layers",
@@ -28,7 +30,7 @@ RUNNERS: dict[str, Callable[[Any], Any]] = {
     "eager": lambda forward: forward,
     "inductor": lambda forward: torch.compile(forward, mode="reduce-overhead", fullgraph=True),
     "xopt": lambda forward: torch.compile(forward, backend="xopt", fullgraph=True),
-    "xopt-captured": lambda forward: torch.compile(forward, backend="xopt", fullgraph=True),
+    "xopt-direct": torch_xopt.compile,
 }
 WARM_UP, ROUNDS, CALLS = 4, 5, 12
 
@@ -62,7 +64,7 @@ def time_decode(model: Any, runner: str, tokens: torch.Tensor) -> tuple[float, t
     logits = step().float()
     for _ in range(WARM_UP):
         step()
-    return measure(capture(step) if runner == "xopt-captured" else step, CALLS, ROUNDS), logits
+    return measure(step, CALLS, ROUNDS), logits
 
 
 @torch.no_grad()

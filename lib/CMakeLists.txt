@@ -52,6 +52,7 @@ xopt_add_library(XoptTransforms
   Transforms/Recognize/Recognize.cpp
   Transforms/Recognize/Rotary.cpp
   Transforms/Simplify.cpp
+  Transforms/SpecializeBuckets.cpp
   Transforms/Updates.cpp
   Transforms/VerifyProgram.cpp
   LINK XoptAnalysis MLIRPass MLIRTransforms)
@@ -106,16 +107,29 @@ xopt_embed(Target/Gpu.cpp XOPT_LIBDEVICE ${XOPT_NVIDIA_DIR}/lib/libdevice.10.bc)
 
 # The runtime depends on none of the above.
 add_library(XoptRuntime STATIC
+  Runtime/Archive.cpp
   Runtime/Arguments.cpp
-  Runtime/Cublas.cpp
+  Runtime/DLPack.cpp
   Runtime/Emulator/AsyncCopies.cpp
   Runtime/Emulator/Block.cpp
   Runtime/Emulator/Emulator.cpp
   Runtime/Emulator/TensorCores.cpp
-  Runtime/Gpu.cpp
+  Runtime/Gpu/Cublas.cpp
+  Runtime/Gpu/Gpu.cpp
+  Runtime/Gpu/Graph.cpp
   Runtime/Plan.cpp
-  Runtime/Program.cpp)
+  Runtime/Program.cpp
+  Runtime/Session.cpp
+  Runtime/Submitter.cpp)
 set_target_properties(XoptRuntime PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(XoptRuntime SYSTEM
   PUBLIC ${XOPT_DLPACK_INCLUDE_DIR} PRIVATE ${XOPT_NVIDIA_DIR}/include)
 target_link_libraries(XoptRuntime PRIVATE Boost::context nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+# The C API.
+add_library(XoptC SHARED Runtime/CApi/Formula.cpp Runtime/CApi/Module.cpp Runtime/CApi/xopt.cpp)
+set_target_properties(XoptC PROPERTIES OUTPUT_NAME xopt CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(XoptC PRIVATE XoptRuntime nlohmann_json::nlohmann_json)
+install(TARGETS XoptC DESTINATION torch_xopt/lib)
+install(FILES ${PROJECT_SOURCE_DIR}/include/xopt/xopt.h DESTINATION torch_xopt/include/xopt)
+install(FILES ${XOPT_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h DESTINATION torch_xopt/include/dlpack)

@@ -12,6 +12,7 @@ namespace mlir::xopt {
 
 /// From a program to a plan and `gpu` dialect kernels.
 void buildPipeline(OpPassManager &passes,
+                   const SpecializeBucketsOptions &buckets = {},
                    const EliminateCopiesOptions &copies = {},
                    const GenerateKernelsOptions &kernels = {});
 

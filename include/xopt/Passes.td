@@ -13,7 +13,7 @@ def VerifyProgram : Xopt_Pass<"xopt-verify-program"> {
   let description = [{
     Op verifiers see one op at a time, and upstream's know nothing of named
     sizes. This pass checks the rest: the module holds one function of one
-    block; every op and type is supported; elementwise operands have equal
+    block, and perhaps more for its buckets; every op and type is supported; elementwise operands have equal
     sizes; and the arguments give every symbol a value. The other passes on
     tensors start with the same check.
   }];
@@ -90,6 +90,31 @@ def NarrowAttention : Xopt_Pass<"xopt-narrow-attention"> {
     // becomes
     %end = arith.addi %positions, %ones
     %o = xopt.attention %q, %k, %v keys(%zeros, %end)
+    ```
+  }];
+}
+
+def SpecializeBuckets : Xopt_Pass<"xopt-specialize-buckets"> {
+  let summary = "Adds an entry for each bucket of sizes";
+  let options = [
+    ListOption<"buckets", "buckets", "int64_t", "The capacities of the buckets">,
+  ];
+  let description = [{
+    The dimensions marked `xopt.bucketed` pick the bucket, or else the first
+    symbolic leading dimension of an argument. With two, there is a bucket for
+    each pair of capacities.
+
+    Sizes stay symbolic, so that rows past the live count are never touched. The
+    capacity becomes a bound on the ops that are compiled otherwise for few rows,
+    and a capacity of 1 replaces its symbol. Buckets that come out the same share
+    one function. The original serves all other sizes.
+
+    ```mlir
+    func.func @main(%x: tensor<?x8xf32, #xopt.sizes<s0>>, ...) { xopt.matmul ... }
+    // gains, with buckets=4
+    func.func @main_4(...) attributes {xopt.buckets = [array<i64: 4>]} {
+      xopt.matmul ... {xopt.most_rows = 4}
+    }
     ```
   }];
 }

@@ -4,8 +4,6 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-/// Past this, multiply-adds rather than memory set the pace.
-constexpr int64_t kMaxVectors = 4;
 /// Each column of an item takes an accumulator for each vector.
 constexpr size_t kMaxColumnsPerItem = 4;
 /// Leaves room for reductions within the 48 KB that any block may have.
@@ -42,9 +40,27 @@ std::optional<RowSchedule> xopt::tracePrologue(const Kernel &kernel,
   return schedule;
 }
 
-SmallVector<Element> xopt::getOutputs(IndexSpace &space,
-                                      const MatvecSection &section,
-                                      AffineExpr item) {
+/// The sizes of a root's domain, with 1 in each dimension that picks the
+/// vector, or in each that does not.
+static Exprs selectSizes(Value root, const llvm::SmallBitVector &vectorDims,
+                         bool ofVectors) {
+  Exprs sizes = getSizes(getDomain(root));
+  for (auto [dim, size] : llvm::enumerate(sizes))
+    if (vectorDims[dim] != ofVectors)
+      size = getAffineConstantExpr(1, root.getContext());
+  return sizes;
+}
+
+AffineExpr xopt::countVectors(const MatvecSection &section, Value root) {
+  size_t index = llvm::find(section.roots, root) - section.roots.begin();
+  return product(root.getContext(),
+                 selectSizes(root, section.vectorDims[index], true));
+}
+
+SmallVector<Element>
+xopt::getOutputs(IndexSpace &space, const MatvecSection &section,
+                 AffineExpr item,
+                 function_ref<AffineExpr(AffineExpr)> addVector) {
   Exprs columns{item};
   if (int64_t distance = section.pairDistance) {
     AffineExpr first = getPairStart(item, distance);
@@ -52,21 +68,20 @@ SmallVector<Element> xopt::getOutputs(IndexSpace &space,
   }
 
   SmallVector<Element> outputs;
+  llvm::SmallDenseMap<AffineExpr, AffineExpr> vectors;
   for (auto [root, vectorDims] : llvm::zip(section.roots, section.vectorDims)) {
-    Exprs sizes = getSizes(getDomain(root));
-    Exprs vectorSizes = sizes, columnSizes = sizes;
-    for (size_t dim = 0; dim < sizes.size(); ++dim)
-      (vectorDims[dim] ? columnSizes : vectorSizes)[dim] = space.constant(1);
-    int64_t vectors = estimate(product(root.getContext(), vectorSizes));
-    for (int64_t vector = 0; vector < vectors; ++vector) {
-      AffineExpr start = space.linearize(
-          space.delinearize(space.constant(vector), vectorSizes), sizes);
-      for (AffineExpr column : columns) {
-        AffineExpr within =
-            space.linearize(space.delinearize(column, columnSizes), sizes);
-        outputs.push_back({root, space.simplify(start + within)});
-      }
-    }
+    AffineExpr count = countVectors(section, root);
+    AffineExpr &vector = vectors[count];
+    if (!vector)
+      vector = addVector ? addVector(count) : space.addDim(count);
+    auto locate = [&](AffineExpr index, bool ofVectors) {
+      return space.linearize(
+          space.delinearize(index, selectSizes(root, vectorDims, ofVectors)),
+          getSizes(getDomain(root)));
+    };
+    for (AffineExpr column : columns)
+      outputs.push_back(
+          {root, space.simplify(locate(vector, true) + locate(column, false))});
   }
   return outputs;
 }
@@ -101,8 +116,6 @@ xopt::getColumns(IndexSpace &space, const Kernel &kernel, const Trace &trace) {
 static std::optional<llvm::SmallBitVector> getVectorDims(const Kernel &kernel,
                                                          Value root) {
   Value domain = getDomain(root);
-  if (!cast<ShapedType>(domain.getType()).hasStaticShape())
-    return std::nullopt;
   IndexSpace space(root.getContext());
   Exprs dims = space.addDims(getSizes(domain));
   Trace trace(kernel, space);
@@ -135,14 +148,19 @@ struct Candidate {
 } // namespace
 
 /// The section for one root that computes the fewest columns.
-static std::optional<Candidate> getCandidate(const Kernel &kernel, Value root) {
+static std::optional<Candidate> getCandidate(const Kernel &kernel, Value root,
+                                             AffineExpr rows) {
   std::optional<llvm::SmallBitVector> vectorDims = getVectorDims(kernel, root);
   if (!vectorDims)
     return std::nullopt;
-  int64_t vectors = 1, width = 1;
-  for (auto [dim, size] : llvm::enumerate(getSizes(getDomain(root))))
-    (vectorDims->test(dim) ? vectors : width) *= estimate(size);
-  if (vectors > kMaxVectors)
+  auto count = [&](bool ofVectors) {
+    return product(root.getContext(),
+                   selectSizes(root, *vectorDims, ofVectors));
+  };
+  int64_t width = asConstant(count(false)).value_or(0);
+  if (width == 0 ||
+      (count(true) != rows &&
+       asConstant(count(true)).value_or(kMaxVectors + 1) > kMaxVectors))
     return std::nullopt;
 
   llvm::SmallSetVector<int64_t, 4> distances;
@@ -165,7 +183,9 @@ static std::optional<Candidate> getCandidate(const Kernel &kernel, Value root) {
       trace.visitRoot(root, output.position);
     bool legal =
         llvm::all_of(getSums(space, kernel, trace), [](const Sum &sum) {
-          return isa<AffineConstantExpr>(sum.vector);
+          // The item is the first dim, and the vector the second.
+          return !sum.vector.isFunctionOfDim(0) &&
+                 !sum.column.isFunctionOfDim(1);
         });
     Candidate candidate{section, getColumns(space, kernel, trace)};
     if (legal && !candidate.columns.empty() &&
@@ -181,7 +201,9 @@ xopt::getMatvecSchedule(const Kernel &kernel, ArrayRef<MatmulOp> products) {
   MatvecSchedule schedule;
   schedule.vectors = MatmulOp(products.front()).getLhs();
   auto type = cast<RankedTensorType>(schedule.vectors.getType());
-  if (!type.hasStaticShape() || type.getDimSize(0) > kMaxVectors)
+  schedule.mostVectors =
+      getMostRows(products.front()).value_or(kMaxVectors + 1);
+  if (schedule.mostVectors > kMaxVectors)
     return std::nullopt;
   for (MatmulOp product : products)
     if (product.getLhs() != schedule.vectors ||
@@ -197,12 +219,14 @@ xopt::getMatvecSchedule(const Kernel &kernel, ArrayRef<MatmulOp> products) {
         return kernel.computes(tensor) && !isFree(tensor.getDefiningOp());
       }))
     schedule.prologue.reset();
-  else if (type.getNumElements() * getElementBytes(type) > kMaxStagedBytes)
+  else if (schedule.mostVectors * type.getDimSize(1) * getElementBytes(type) >
+           kMaxStagedBytes)
     return std::nullopt;
 
   SmallVector<Candidate> candidates;
   for (Value root : kernel.roots) {
-    std::optional<Candidate> candidate = getCandidate(kernel, root);
+    std::optional<Candidate> candidate =
+        getCandidate(kernel, root, getRows(products.front()));
     if (!candidate)
       return std::nullopt;
     auto *same = llvm::find_if(candidates, [&](const Candidate &other) {

@@ -145,16 +145,27 @@ static LogicalResult verifyUpdates(func::FuncOp function) {
   return success();
 }
 
-FailureOr<func::FuncOp> xopt::getProgram(ModuleOp module) {
-  Block *body = module.getBody();
-  if (!llvm::hasSingleElement(*body) || !isa<func::FuncOp>(body->front()))
-    return module.emitError(
-        "expected the module to hold exactly one func.func");
-  auto function = cast<func::FuncOp>(body->front());
-  if (failed(verifyTensorFunction(function)) ||
-      failed(verifySymbols(function)) || failed(verifyUpdates(function)))
-    return failure();
-  return function;
+LogicalResult xopt::verifyEntry(func::FuncOp entry) {
+  return success(succeeded(verifyTensorFunction(entry)) &&
+                 succeeded(verifySymbols(entry)) &&
+                 succeeded(verifyUpdates(entry)));
+}
+
+LogicalResult
+xopt::forEachEntry(ModuleOp module,
+                   function_ref<LogicalResult(func::FuncOp)> body) {
+  auto entries = llvm::to_vector(module.getOps<func::FuncOp>());
+  if (entries.empty() ||
+      entries.size() != module.getBody()->getOperations().size() ||
+      !llvm::all_of(llvm::drop_begin(entries), [](func::FuncOp entry) {
+        return entry->hasAttr(kBucketsAttr);
+      }))
+    return module.emitError("expected the module to hold exactly one "
+                            "func.func, and then those of its buckets");
+  for (func::FuncOp entry : entries)
+    if (failed(verifyEntry(entry)) || failed(body(entry)))
+      return failure();
+  return success();
 }
 
 /// Whether the op that has this operand can read it where it lies.
@@ -171,11 +182,8 @@ static bool isReadable(OpOperand &use) {
   return !required || required->strides == getLayout(value).strides;
 }
 
-FailureOr<func::FuncOp> xopt::getFusedProgram(ModuleOp module) {
-  FailureOr<func::FuncOp> program = getProgram(module);
-  if (failed(program))
-    return failure();
-  for (Operation &op : program->front()) {
+static LogicalResult verifyFused(func::FuncOp entry) {
+  for (Operation &op : entry.front()) {
     if (!isa<FusionOp, CallOp, MatmulOp, ViewOp, ReinterpretOp, EmptyOp,
              func::ReturnOp>(op))
       return op.emitOpError("is outside any fusion; run xopt-fuse first");
@@ -198,5 +206,13 @@ FailureOr<func::FuncOp> xopt::getFusedProgram(ModuleOp module) {
             "expected its fusion to tie its result to its destination");
     }
   }
-  return program;
+  return success();
+}
+
+LogicalResult
+xopt::forEachFusedEntry(ModuleOp module,
+                        function_ref<LogicalResult(func::FuncOp)> body) {
+  return forEachEntry(module, [&](func::FuncOp entry) {
+    return success(succeeded(verifyFused(entry)) && succeeded(body(entry)));
+  });
 }

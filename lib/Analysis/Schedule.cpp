@@ -17,6 +17,26 @@ static SmallVector<Op> getOps(const Kernel &kernel) {
   return found;
 }
 
+AffineExpr xopt::getRows(Operation *op) {
+  if (!isa<MatmulOp>(op) && !isRowOp(op) && !isAttention(op))
+    return nullptr;
+  Exprs sizes = getSizes(op->getOperand(0));
+  if (!isAttention(op))
+    return product(op->getContext(), ArrayRef(sizes).drop_back());
+  Exprs key = getSizes(op->getOperand(1));
+  return normalize(isa<AttentionOp>(op)
+                       ? sizes[1].floorDiv(key[1]) * sizes[2]
+                       : sizes[1].floorDiv(key.end()[-2]) * sizes[0]);
+}
+
+std::optional<int64_t> xopt::getMostRows(Operation *op) {
+  std::optional<int64_t> fixed = asConstant(getRows(op));
+  auto bound = op->getAttrOfType<IntegerAttr>(kMostRowsAttr);
+  if (fixed || !bound || !bound.getValue().isStrictlyPositive())
+    return fixed;
+  return bound.getValue().getLimitedValue(std::numeric_limits<int64_t>::max());
+}
+
 bool xopt::repeatsLittle(const Kernel &kernel, const Trace &trace) {
   return llvm::none_of(trace.positions, [&](const auto &entry) {
     return kernel.computes(entry.first) &&
@@ -125,11 +145,7 @@ static bool canRunScatter(const Kernel &kernel, ScatterOp scatter) {
 
 /// Whether attention's tiles hold so few queries that each key is read once.
 static bool readsKeysOnce(Operation *op) {
-  if (!isa<AttentionOp>(op))
-    return false;
-  Exprs q = getSizes(op->getOperand(0)), k = getSizes(op->getOperand(1));
-  std::optional<int64_t> rows =
-      asConstant(normalize(q[1].floorDiv(k[1]) * q[2]));
+  std::optional<int64_t> rows = getMostRows(op);
   return rows && *rows <= kFragmentRows;
 }
 

@@ -4,11 +4,13 @@
 using namespace mlir;
 
 void xopt::buildPipeline(OpPassManager &passes,
+                         const SpecializeBucketsOptions &buckets,
                          const EliminateCopiesOptions &copies,
                          const GenerateKernelsOptions &kernels) {
   passes.addPass(createRecognize());
   passes.addPass(createDecompose());
   passes.addPass(createNarrowAttention());
+  passes.addPass(createSpecializeBuckets(buckets));
   passes.addPass(createFuse());
   passes.addPass(createEliminateCopies(copies));
   passes.addPass(createPlanMemory());
@@ -19,6 +21,7 @@ namespace {
 /// Passes.td describes each.
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   xopt::GenerateKernelsOptions defaults;
+  ListOption<int64_t> buckets{*this, "buckets"};
   Option<bool> keepCopies{*this, "keep-copies"};
   Option<int64_t> multiprocessors{*this, "multiprocessors",
                                   llvm::cl::init(defaults.multiprocessors)};
@@ -37,7 +40,10 @@ void xopt::registerPipeline() {
   PassPipelineRegistration<PipelineOptions>(
       "xopt-pipeline", "Compiles a program to a plan and gpu dialect kernels",
       [](OpPassManager &passes, const PipelineOptions &options) {
-        buildPipeline(passes, {options.keepCopies},
+        buildPipeline(passes,
+                      {SmallVector<int64_t>(options.buckets.begin(),
+                                            options.buckets.end())},
+                      {options.keepCopies},
                       {options.multiprocessors, options.matvecThreads,
                        options.matvecLoads, options.attentionSplitKeys,
                        options.attentionWgmma});

@@ -74,23 +74,32 @@ Type getPlanType(Value value) {
              : value.getType();
 }
 
+/// Whether `op` is a call that makes its own results, and may keep its
+/// operands.
+bool isPlainCall(Operation *op) {
+  auto call = dyn_cast<CallOp>(op);
+  return call && !call.getCapturable();
+}
+
 class Planner {
 public:
-  explicit Planner(func::FuncOp program)
+  Planner(func::FuncOp program, Outliner &outliner)
       : program(program), b(program.getLoc(), program.getContext()),
-        outliner(program->getParentOfType<ModuleOp>()),
-        arena(program.getContext()) {}
+        outliner(outliner), arena(program.getContext()) {}
 
   LogicalResult run() {
     findStorages();
     b.setInsertionPoint(program);
     auto entry =
         func::FuncOp::create(b, program.getName(), b.getFunctionType({}, {}));
+    for (StringRef name : {kBucketSymbolsAttr, kBucketsAttr})
+      if (Attribute value = program->getAttr(name))
+        entry->setAttr(name, value);
     b.setInsertionPointToEnd(entry.addEntryBlock());
     for (BlockArgument argument : program.getArguments())
       storages[argument].buffer =
           entry.front().addArgument(getPlanType(argument), argument.getLoc());
-    arenaBuffer = plan::AllocOp::create(b, getArenaType());
+    arenaBuffer = plan::AllocOp::create(b, getArenaType(), /*internal=*/true);
 
     for (Operation &op : program.front())
       if (failed(convert(&op)))
@@ -107,6 +116,7 @@ public:
     for (BlockArgument argument : program.getArguments()) {
       NamedAttrList attrs(program.getArgAttrDict(argument.getArgNumber()));
       attrs.erase(kStridesAttr);
+      attrs.erase(kBucketedAttr);
       if (updated.contains(argument))
         attrs.set(plan::kWrittenAttr, b.getUnitAttr());
       argumentAttrs.push_back(attrs.getDictionary(b.getContext()));
@@ -131,7 +141,7 @@ private:
       for (Value operand : op.getOperands()) {
         Storage &storage = storages[getOwner(operand)];
         storage.lastUser = &op;
-        storage.isSeenByHost |= isa<CallOp, func::ReturnOp>(op);
+        storage.isSeenByHost |= isPlainCall(&op) || isa<func::ReturnOp>(op);
         if (isa<func::ReturnOp>(op))
           storage.returned = operand;
       }
@@ -192,9 +202,15 @@ private:
       return !getTiedOperand(result);
     });
     SmallVector<Value> inputs = getBuffers(call.getInputs());
-    auto step = plan::CallOp::create(b, llvm::map_to_vector(fresh, getPlanType),
-                                     call.getCalleeAttr(), call.getIdAttr(),
-                                     inputs, call.getReasonAttr());
+    if (call.getCapturable()) {
+      for (Value result : fresh)
+        inputs.push_back(getBuffer(result));
+      fresh.clear();
+    }
+    auto step =
+        plan::CallOp::create(b, llvm::map_to_vector(fresh, getPlanType),
+                             call.getCalleeAttr(), call.getIdAttr(), inputs,
+                             call.getReasonAttr(), call.getCapturableAttr());
     for (auto [result, buffer] : llvm::zip(fresh, step.getResults()))
       storages[result].buffer = buffer;
   }
@@ -214,7 +230,7 @@ private:
 
   LogicalResult convert(Operation *op) {
     b.setLoc(op->getLoc());
-    if (!isa<CallOp>(op))
+    if (!isPlainCall(op))
       for (Value result : op->getResults())
         if (getOwner(result) == result)
           allocate(result);
@@ -248,7 +264,7 @@ private:
 
   func::FuncOp program;
   ImplicitLocOpBuilder b;
-  Outliner outliner;
+  Outliner &outliner;
   Arena arena;
   Value arenaBuffer;
   DenseMap<Value, Value> owners;
@@ -258,14 +274,14 @@ private:
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getFusedProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    if (!(*program)->hasAttr(kInPlaceAttr)) {
-      program->emitOpError("may need copies; run xopt-eliminate-copies first");
-      return signalPassFailure();
-    }
-    if (failed(Planner(*program).run()))
+    Outliner outliner(getOperation());
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      if (!program->hasAttr(kInPlaceAttr))
+        return program.emitOpError(
+            "may need copies; run xopt-eliminate-copies first");
+      return Planner(program, outliner).run();
+    };
+    if (failed(forEachFusedEntry(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -51,18 +51,17 @@ void addScratch(func::FuncOp entry,
   ImplicitLocOpBuilder b(entry.getLoc(), launches.front());
   auto allocate = [&](Type type, int64_t count) -> Value {
     return plan::AllocOp::create(
-        b, b.getType<plan::BufferType>(type,
-                                       ArrayRef(b.getAffineConstantExpr(count)),
-                                       ArrayRef(b.getAffineConstantExpr(1))));
+        b,
+        b.getType<plan::BufferType>(type,
+                                    ArrayRef(b.getAffineConstantExpr(count)),
+                                    ArrayRef(b.getAffineConstantExpr(1))),
+        /*internal=*/true);
   };
   std::array buffers{allocate(b.getF32Type(), most.floats),
                      allocate(b.getI32Type(), most.counters)};
   plan::ClearOp::create(b, buffers.back());
   for (plan::LaunchOp launch : launches)
     launch.getOutputsMutable().append(buffers);
-  b.setInsertionPointAfter(launches.back());
-  for (Value buffer : buffers)
-    plan::FreeOp::create(b, buffer);
 }
 
 struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {

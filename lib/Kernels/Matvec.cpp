@@ -28,7 +28,7 @@ public:
   MatvecEmitter(KernelContext context, const MatvecSchedule &schedule)
       : b(context.b), evaluator(context.evaluator), options(context.options),
         schedule(schedule), type(getElementTypeOrSelf(schedule.vectors)),
-        vectors(estimate(getSizes(schedule.vectors)[0])),
+        vectors(schedule.mostVectors), live(getSizes(schedule.vectors)[0]),
         depth(getSizes(schedule.vectors)[1]),
         width(kAccessBytes / getElementBytes(type)) {}
 
@@ -47,7 +47,9 @@ private:
   const GenerateKernelsOptions &options;
   const MatvecSchedule &schedule;
   Type type;
+  /// The most vectors, and how many there are. The rest repeat the last.
   int64_t vectors;
+  AffineExpr live;
   AffineExpr depth;
   int64_t width;
   Memory staged;
@@ -119,7 +121,10 @@ Batch MatvecEmitter::issue(Team &team, ArrayRef<WeightRow> rows,
 Lanes MatvecEmitter::accumulate(const Batch &batch, Lanes sums) {
   for (const auto &[chunk, packed] : batch) {
     for (int64_t vector = 0; vector < vectors; ++vector) {
-      Exprs positions = b.consecutive(depth * vector + chunk.columns[0], width);
+      AffineExpr row = b.space.constant(vector);
+      if (!b.space.isLess(row, live))
+        row = b.clamp(row, live);
+      Exprs positions = b.consecutive(depth * row + chunk.columns[0], width);
       Lanes x = schedule.prologue
                     ? b.load(staged, positions)
                     : evaluator.evaluate(schedule.vectors, positions);
@@ -141,7 +146,10 @@ void MatvecEmitter::emitSection(const MatvecSection &section, Team &team,
 
   // The epilogue says which rows of which weights this item needs.
   const Kernel &kernel = evaluator.getKernel();
-  SmallVector<Element> outputs = getOutputs(b.space, section, item);
+  SmallVector<Element> outputs =
+      getOutputs(b.space, section, item, [&](AffineExpr count) {
+        return b.clamp(team.getMember(), count);
+      });
   Trace trace(kernel, b.space);
   for (auto [root, position] : outputs)
     trace.visitRoot(root, position);
@@ -177,23 +185,30 @@ void MatvecEmitter::emitSection(const MatvecSection &section, Team &team,
   sums = team.reduce(ReduceKind::Sum, sums);
 
   Value isLive = b.less(slot, items);
-  b.when(b.both(isLive, team.isLeader()), [&] {
+  auto hasVector = [&](AffineExpr count) {
+    return b.less(team.getMember(), count);
+  };
+  b.when(b.both(isLive, hasVector(b.space.constant(kMaxVectors))), [&] {
     for (const auto &[sum, vector, column] : getSums(b.space, kernel, trace)) {
       auto product = sum.tensor.getDefiningOp<MatmulOp>();
       int64_t row =
           llvm::find(columns, std::pair(product, column)) - columns.begin();
-      evaluator.define(sum, b.round(sums[row * vectors + estimate(vector)],
-                                    product.getType()));
+      Value total = sums[row * vectors];
+      for (int64_t i = 1; i < vectors; ++i)
+        total = b.select(b.less(b.space.constant(i - 1), vector),
+                         sums[row * vectors + i], total);
+      evaluator.define(sum, b.round(total, product.getType()));
     }
     SmallVector<Evaluator::Store> stores;
     for (auto [root, position] : outputs)
-      stores.push_back({root, {position}});
+      stores.push_back(
+          {root, {position}, hasVector(countVectors(section, root))});
     evaluator.store(stores);
   });
 }
 
 void MatvecEmitter::emit() {
-  Team team(b, chooseTeamSize());
+  Team team(b, std::max(chooseTeamSize(), kMaxVectors));
   if (schedule.prologue)
     staged = b.allocateShared(type, vectors * estimate(depth));
 
@@ -205,13 +220,15 @@ void MatvecEmitter::emit() {
         llvm::divideCeilSigned(section.items, team.getTeamsPerBlock()));
   AffineExpr block = b.setBlocks(b.space.constant(starts.back()));
   for (size_t i = 0; i < schedule.sections.size(); ++i) {
-    b.when(b.less(b.space.constant(starts[i] - 1), block), [&] {
-      b.whenBelow(block - starts[i],
-                  b.space.constant(starts[i + 1] - starts[i]),
-                  [&](AffineExpr local) {
-                    emitSection(schedule.sections[i], team, local);
-                  });
-    });
+    Value hasVectors = b.less(b.space.constant(0), live);
+    b.when(b.both(hasVectors, b.less(b.space.constant(starts[i] - 1), block)),
+           [&] {
+             b.whenBelow(block - starts[i],
+                         b.space.constant(starts[i + 1] - starts[i]),
+                         [&](AffineExpr local) {
+                           emitSection(schedule.sections[i], team, local);
+                         });
+           });
   }
 }
 

@@ -14,7 +14,10 @@ void xopt::emitKernel(KernelContext context, const RowSchedule &schedule) {
   constexpr int64_t kChunksPerThread = 4;
   int64_t width = fitWidth(evaluator.getVectorWidth(), schedule.columns);
   int64_t chunks = estimate(schedule.columns) / width;
-  bool fillsChip = estimate(schedule.rows) >= context.options.multiprocessors &&
+  int64_t rows = estimate(schedule.rows);
+  for (Operation *op : schedule.rowOps)
+    rows = getMostRows(op).value_or(rows);
+  bool fillsChip = rows >= context.options.multiprocessors &&
                    chunks >= kChunksPerThread * kWarpThreads;
   Team team(b, fitThreads(fillsChip ? chunks / kChunksPerThread : chunks));
 

@@ -36,14 +36,14 @@ static std::string toString(DLDataType dtype) {
 static std::string toString(DLDevice device) {
   if (device.device_type == kDLCUDA)
     return "cuda:" + std::to_string(device.device_id);
-  return device.device_type == kDLCPU ? "cpu" : "another device";
+  return device.device_type == kDLCPU ? "cpu" : "something else";
 }
 
 [[noreturn]] static void refuse(const Parameter &parameter,
                                 const std::string &expected,
                                 const std::string &found) {
-  throw Error("argument '" + parameter.name + "': expected " + expected +
-              ", found " + found);
+  throw ArgumentError("argument '" + parameter.name + "': expected " +
+                      expected + ", found " + found);
 }
 
 static void checkKind(const Parameter &parameter, const Value &value,
@@ -114,10 +114,10 @@ static void checkOverlap(const Plan &plan, Symbols symbols,
   std::vector<Range> ranges;
   ranges.reserve(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!plan.values[i].type)
+    if (!plan.getArgument(i).type)
       continue;
     const char *start = getData(arguments[i].tensor);
-    if (int64_t bytes = plan.values[i].getSpanBytes(symbols))
+    if (int64_t bytes = plan.getArgument(i).getSpanBytes(symbols))
       ranges.push_back({start, start + bytes, i});
   }
   std::ranges::sort(ranges, {}, &Range::start);
@@ -146,7 +146,7 @@ std::vector<int64_t> xopt::bindArguments(const Plan &plan, DLDevice device,
   // stride of a dimension of size 1 is arbitrary, so it never replaces one.
   std::vector<int64_t> symbols(plan.numSymbols);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const Value &value = plan.values[i];
+    const Value &value = plan.getArgument(i);
     const DLTensor &tensor = arguments[i].tensor;
     if (!value.type)
       continue;
@@ -165,8 +165,8 @@ std::vector<int64_t> xopt::bindArguments(const Plan &plan, DLDevice device,
       symbols[*symbol] = arguments[i].integer;
 
   for (size_t i = 0; i < arguments.size(); ++i)
-    if (plan.values[i].type)
-      checkLayout(plan.parameters[i], plan.values[i], symbols,
+    if (plan.getArgument(i).type)
+      checkLayout(plan.parameters[i], plan.getArgument(i), symbols,
                   arguments[i].tensor);
   checkOverlap(plan, symbols, arguments);
   return symbols;

@@ -14,6 +14,8 @@ namespace xopt {
 struct TensorMap {
   char *data;
   std::vector<int64_t> sizes, strides, box;
+
+  bool operator==(const TensorMap &) const = default;
 };
 
 /// A kernel's parameters are its buffers, tensor maps and scalars.
@@ -23,6 +25,33 @@ struct Launch {
   std::vector<KernelParameter> buffers;
   std::vector<TensorMap> tensorMaps;
   std::vector<int64_t> scalars;
+
+  bool operator==(const Launch &) const = default;
+};
+
+/// Takes work, which runs in order.
+class Queue {
+public:
+  virtual ~Queue() = default;
+
+  virtual void launch(const Launch &launch) = 0;
+  virtual void clear(void *data, int64_t bytes) = 0;
+  /// The third is row-major, and the others have a stride of 1 in a matrix
+  /// dimension.
+  virtual void multiply(std::span<const Buffer> buffers, Host &host) = 0;
+};
+
+/// A queue whose work is kept, with its arguments as they were, instead of run.
+/// Each piece of work is a node.
+class Graph : public Queue {
+public:
+  virtual void add(std::unique_ptr<Recording> recording) = 0;
+  /// Called once, after the last node and before the functions below.
+  virtual void finish() = 0;
+
+  /// Gives a launch other arguments, from the next run on.
+  virtual void patch(size_t node, const Launch &launch) = 0;
+  virtual void run(void *stream, Host &host) = 0;
 };
 
 class Device {
@@ -30,28 +59,28 @@ public:
   virtual ~Device() = default;
 
   virtual DLDevice getId() const = 0;
-  /// Runs `body`, which may launch kernels.
+  /// Runs `body`, which may use the functions below.
   virtual void activate(const std::function<void()> &body) = 0;
   /// Called on memory whose contents are unspecified.
   virtual void noteFresh(void *data, int64_t bytes) {}
-  virtual void clear(void *data, int64_t bytes, void *stream) = 0;
-  virtual void launch(const Launch &launch, void *stream) = 0;
+  /// Waits for the copy.
+  virtual void upload(void *dest, std::string_view bytes) = 0;
+
+  /// A number that no other stream ever has, or none while the stream is being
+  /// captured.
+  virtual std::optional<uint64_t> identify(void *stream) = 0;
+  virtual std::unique_ptr<Queue> open(void *stream) = 0;
+
+  /// What the products of a graph need.
+  virtual int64_t getLibraryBytes() const { return 0; }
+  virtual std::unique_ptr<Graph> createGraph(void *libraryMemory) = 0;
 };
 
 /// A device refers to the plan, which must outlive it.
-std::unique_ptr<Device>
-createGpu(const Plan &plan, const std::filesystem::path &cubin, int index);
+std::unique_ptr<Device> createGpu(const Plan &plan, std::string_view cubin,
+                                  int index);
 std::unique_ptr<Device> createEmulator(const Plan &plan,
-                                       const std::filesystem::path &library);
-
-struct Matrix {
-  void *data;
-  Shape shape;
-};
-
-/// `out` is row-major, and the others have a stride of 1 in a matrix dimension.
-void multiplyWithCublas(void *handle, const Matrix &lhs, const Matrix &rhs,
-                        const Matrix &out);
+                                       std::string_view library);
 
 } // namespace xopt
 

@@ -2,7 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include <fstream>
+#include <algorithm>
+#include <set>
 
 using namespace xopt;
 using nlohmann::json;
@@ -47,19 +48,89 @@ std::span<const ElementType> xopt::getElementTypes() {
   return kTypes;
 }
 
+const ElementType &xopt::findElementType(std::string_view name) {
+  for (const ElementType &type : getElementTypes())
+    if (name == type.name)
+      return type;
+  throw Error("unknown element type " + std::string(name));
+}
+
 Shape Value::getShape(Symbols symbols) const {
-  return {type->name, evaluate(sizes, symbols), evaluate(strides, symbols)};
+  return {type, evaluate(sizes, symbols), evaluate(strides, symbols)};
+}
+
+static int64_t getSpan(size_t rank, auto getSize, auto getStride) {
+  int64_t last = 0;
+  for (size_t dim = 0; dim < rank; ++dim) {
+    int64_t size = getSize(dim);
+    if (size == 0)
+      return 0;
+    last += (size - 1) * getStride(dim);
+  }
+  return last + 1;
+}
+
+int64_t Shape::getSpanBytes() const {
+  return type->getBytes() * getSpan(
+                                sizes.size(),
+                                [&](size_t dim) { return sizes[dim]; },
+                                [&](size_t dim) { return strides[dim]; });
 }
 
 int64_t Value::getSpanBytes(Symbols symbols) const {
-  int64_t last = 0;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    int64_t size = sizes[dim].evaluate(symbols);
-    if (size == 0)
-      return 0;
-    last += (size - 1) * strides[dim].evaluate(symbols);
+  return type->getBytes() *
+         getSpan(
+             sizes.size(),
+             [&](size_t dim) { return sizes[dim].evaluate(symbols); },
+             [&](size_t dim) { return strides[dim].evaluate(symbols); });
+}
+
+Slot Entry::getOwner(Slot slot) const {
+  while (std::optional<Slot> base = values.at(slot).base)
+    slot = *base;
+  return slot;
+}
+
+size_t Plan::chooseEntry(Symbols symbols) const {
+  // The buckets are a grid in order, so the first that fits is least in each
+  // size.
+  std::vector<int64_t> sizes = evaluate(bucketed, symbols);
+  if (std::ranges::count(sizes, 0) != 0)
+    return 0;
+  auto found = std::find_if(
+      buckets.lower_bound(sizes), buckets.end(), [&](const auto &bucket) {
+        return std::ranges::equal(sizes, bucket.first, std::less_equal());
+      });
+  return found == buckets.end() ? 0 : found->second;
+}
+
+static void collectSymbols(const Expr &expr, std::set<int64_t> &symbols) {
+  if (expr.kind == Expr::Kind::Symbol)
+    symbols.insert(expr.value);
+  for (const Expr &operand : expr.operands)
+    collectSymbols(operand, symbols);
+}
+
+/// Works out what recording the entry's graphs depends on.
+static void prepareForGraphs(Entry &entry, size_t arguments) {
+  using enum Step::Kind;
+  std::set<int64_t> symbols;
+  for (Step &step : entry.steps) {
+    entry.hasProducts |= step.kind == Matmul;
+    if (step.kind != Matmul && step.kind != CapturableCall)
+      continue;
+    for (Slot slot : step.operands) {
+      Slot owner = entry.getOwner(slot);
+      step.isOnFreshMemory |=
+          owner >= arguments && !entry.values[owner].isInternal;
+      for (const auto *exprs :
+           {&entry.values[slot].sizes, &entry.values[slot].strides})
+        for (const Expr &expr : *exprs)
+          collectSymbols(expr, symbols);
+    }
   }
-  return (last + 1) * type->getBytes();
+  for (int64_t symbol : symbols)
+    entry.exactSizes.push_back({Expr::Kind::Symbol, symbol, {}});
 }
 
 namespace {
@@ -70,8 +141,9 @@ public:
   void read(const json &root) {
     plan.arch = root.at("arch");
     plan.isEmulated = root.at("emulated");
-    for (const json &value : root.at("values"))
-      plan.values.push_back(readValue(value));
+    plan.bucketed = readExprs(root.at("bucketed"));
+    for (const json &entry : root.at("entries"))
+      readEntry(entry, root.at("arguments").size());
     for (const json &argument : root.at("arguments"))
       readArgument(argument);
     for (const json &kernel : root.at("kernels"))
@@ -79,12 +151,26 @@ public:
                               kernel.at("threads"), kernel.at("shared_bytes"),
                               readTensorMaps(kernel.at("tensor_maps")),
                               readExprs(kernel.at("scalars"))});
-    for (const json &step : root.at("steps"))
-      plan.steps.push_back(readStep(step));
-    root.at("results").get_to(plan.results);
   }
 
 private:
+  void readEntry(const json &described, size_t arguments) {
+    for (const json &capacities : described.at("buckets"))
+      plan.buckets[capacities] = plan.entries.size();
+    Entry &entry = plan.entries.emplace_back();
+    for (const json &value : described.at("values"))
+      entry.values.push_back(readValue(value));
+    for (const json &step : described.at("steps")) {
+      entry.steps.push_back(readStep(step));
+      if (step.value("internal", false)) {
+        entry.internals.push_back(entry.steps.back().results.at(0));
+        entry.values.at(entry.internals.back()).isInternal = true;
+      }
+    }
+    described.at("results").get_to(entry.results);
+    prepareForGraphs(entry, arguments);
+  }
+
   size_t readSymbol(const json &number) {
     size_t symbol = number;
     plan.numSymbols = std::max(plan.numSymbols, symbol + 1);
@@ -121,10 +207,8 @@ private:
 
   Value readValue(const json &described) {
     Value value;
-    for (const ElementType &type : getElementTypes())
-      if (described.value("type", "") == type.name)
-        value.type = &type;
-    if (value.type) {
+    if (described.contains("type")) {
+      value.type = &findElementType(described.at("type").get<std::string>());
       value.sizes = readExprs(described.at("sizes"));
       value.strides = readExprs(described.at("strides"));
     }
@@ -137,7 +221,8 @@ private:
 
   void readArgument(const json &argument) {
     using enum ArgumentKind;
-    bool isTensor = plan.values.at(plan.parameters.size()).type != nullptr;
+    bool isTensor =
+        plan.entries.at(0).values.at(plan.parameters.size()).type != nullptr;
     std::optional<size_t> symbol;
     if (argument.contains("symbol"))
       symbol = readSymbol(argument.at("symbol"));
@@ -152,18 +237,20 @@ private:
         {"alloc", Alloc}, {"free", Free},     {"view", View},
         {"clear", Clear}, {"launch", Launch}, {"matmul", Matmul},
         {"call", Call}};
-    return {kKinds.at(step.at("op")), step.value("id", int64_t{0}),
-            step.at("operands"), step.at("results")};
+    return {step.value("capturable", false) ? CapturableCall
+                                            : kKinds.at(step.at("op")),
+            step.value("id", int64_t{0}), step.at("operands"),
+            step.at("results")};
   }
 
   Plan &plan;
 };
 } // namespace
 
-Plan::Plan(const std::filesystem::path &path) {
+Plan::Plan(std::string_view text) {
   try {
-    Reader(*this).read(json::parse(std::ifstream(path)));
+    Reader(*this).read(json::parse(text));
   } catch (const std::exception &error) {
-    throw Error("cannot read " + path.string() + ": " + error.what());
+    throw Error(std::string("cannot read a plan: ") + error.what());
   }
 }

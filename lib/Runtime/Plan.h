@@ -5,6 +5,7 @@
 
 #include "xopt/Runtime/Runtime.h"
 
+#include <map>
 #include <string>
 
 namespace xopt {
@@ -27,17 +28,11 @@ struct Expr {
 
 std::vector<int64_t> evaluate(std::span<const Expr> exprs, Symbols symbols);
 
-struct ElementType {
-  const char *name;
-  DLDataType dlpack;
-
-  int64_t getBytes() const { return dlpack.bits / 8; }
-};
 std::span<const ElementType> getElementTypes();
+const ElementType &findElementType(std::string_view name);
 
 struct Value {
   Shape getShape(Symbols symbols) const;
-  /// From the start of the first element to the end of the last.
   int64_t getSpanBytes(Symbols symbols) const;
 
   /// Null unless the value is a buffer.
@@ -46,6 +41,7 @@ struct Value {
   /// For a view: the value that it is part of, and where in bytes.
   std::optional<Slot> base;
   Expr offset;
+  bool isInternal = false;
 };
 
 struct Parameter {
@@ -70,27 +66,59 @@ struct Kernel {
 };
 
 struct Step {
-  enum class Kind : uint8_t { Alloc, Free, Clear, View, Launch, Matmul, Call };
+  enum class Kind : uint8_t {
+    Alloc,
+    Free,
+    Clear,
+    View,
+    Launch,
+    Matmul,
+    Call,
+    CapturableCall
+  };
 
   Kind kind;
   /// The kernel, or the host's call.
   int64_t id;
   std::vector<Slot> operands, results;
+  /// Whether an operand is allocated anew in each call.
+  bool isOnFreshMemory = false;
+};
+
+struct Entry {
+  /// The value that `slot` is, or is a view of.
+  Slot getOwner(Slot slot) const;
+
+  /// The arguments come first.
+  std::vector<Value> values;
+  std::vector<Step> steps;
+  std::vector<Slot> results, internals;
+  /// The symbols in the shapes of products and capturable calls.
+  std::vector<Expr> exactSizes;
+  bool hasProducts = false;
 };
 
 struct Plan {
-  explicit Plan(const std::filesystem::path &path);
+  explicit Plan(std::string_view text);
+
+  /// That of the smallest bucket that holds the sizes, or else the dynamic one.
+  size_t chooseEntry(Symbols symbols) const;
+  /// What any entry takes.
+  const Value &getArgument(size_t index) const {
+    return entries.front().values[index];
+  }
 
   std::string arch;
   bool isEmulated;
   size_t numSymbols = 0;
-  /// The arguments come first.
-  std::vector<Value> values;
   std::vector<Parameter> parameters;
   std::vector<ArgumentKind> argumentKinds;
   std::vector<Kernel> kernels;
-  std::vector<Step> steps;
-  std::vector<Slot> results;
+  /// The dynamic entry comes first.
+  std::vector<Entry> entries;
+  /// The sizes that pick a bucket, and for each bucket's capacities its entry.
+  std::vector<Expr> bucketed;
+  std::map<std::vector<int64_t>, size_t> buckets;
 };
 
 /// Checks the arguments against the plan, and returns the symbols' values.

@@ -1,67 +1,97 @@
-#include "Device.h"
+#include "Submitter.h"
 
+#include <algorithm>
 #include <limits>
 
 using namespace xopt;
 
 namespace {
+/// cuBLAS picks its fastest kernels only for operands aligned this much.
+constexpr int64_t kAlignment = 256;
+
+int64_t alignUp(int64_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
 /// One call of a program.
 class Execution {
 public:
-  Execution(const Plan &plan, Device &device,
-            std::span<const Argument> arguments, void *stream, Host &host)
-      : plan(plan), device(device), stream(stream), host(host),
-        symbols(bindArguments(plan, device.getId(), arguments)),
-        data(plan.values.size()) {
+  /// `workspace` is where the internal buffers go, or null to allocate each.
+  Execution(const Plan &plan, Call call, std::span<const Argument> arguments,
+            Submitter &submitter, char *workspace)
+      : plan(plan), call(call), values(call.entry.values),
+        symbols(call.symbols), submitter(submitter), workspace(workspace),
+        data(values.size()) {
     for (size_t i = 0; i < arguments.size(); ++i)
-      if (plan.values[i].type)
+      if (values[i].type)
         data[i] = getData(arguments[i].tensor);
   }
 
+  std::vector<Operand> run() {
+    for (const Step &step : call.entry.steps)
+      run(step);
+    flush();
+    return getOperands(call.entry.results);
+  }
+
+private:
   void run(const Step &step) {
     switch (step.kind) {
     case Step::Kind::Alloc:
       return allocate(step.results[0]);
     case Step::Kind::Free:
-      return host.release(step.operands[0]);
-    case Step::Kind::Clear:
-      return device.clear(data[step.operands[0]],
-                          plan.values[step.operands[0]].getSpanBytes(symbols),
-                          stream);
+      dead.push_back(step.operands[0]);
+      if (submitter.isIdle())
+        flush();
+      return;
     case Step::Kind::View:
-      data[step.results[0]] =
-          data[step.operands[0]] +
-          plan.values[step.results[0]].offset.evaluate(symbols);
+      data[step.results[0]] = data[step.operands[0]] +
+                              values[step.results[0]].offset.evaluate(symbols);
       return;
     case Step::Kind::Launch:
       return launch(step);
-    case Step::Kind::Matmul:
-      return multiply(step.operands);
     case Step::Kind::Call:
-      return call(step);
+      return callHost(step);
+    case Step::Kind::Matmul:
+      if (values[step.operands.back()].getSpanBytes(symbols) == 0)
+        return;
+      [[fallthrough]];
+    case Step::Kind::Clear:
+    case Step::Kind::CapturableCall:
+      prepare(step);
+      return submitter.submit();
     }
   }
 
-  std::vector<Operand> getOperands(std::span<const Slot> slots) const {
-    std::vector<Operand> operands;
-    for (Slot slot : slots) {
-      Operand &operand = operands.emplace_back(Operand{slot, {}});
-      while (std::optional<Slot> base = plan.values[operand.slot].base)
-        operand.slot = *base;
-      if (operand.slot != slot) {
-        operand.view = plan.values[slot].getShape(symbols);
-        operand.byteOffset = data[slot] - data[operand.slot];
-      }
-    }
-    return operands;
+  /// Memory is freed only once the work on it is in the stream.
+  void flush() {
+    submitter.flush();
+    for (Slot slot : dead)
+      call.host.release(slot);
+    dead.clear();
   }
 
-private:
   void allocate(Slot slot) {
-    const Value &value = plan.values[slot];
-    data[slot] =
-        static_cast<char *>(host.allocate(slot, value.getShape(symbols)));
-    device.noteFresh(data[slot], value.getSpanBytes(symbols));
+    const Value &value = values[slot];
+    int64_t bytes = value.getSpanBytes(symbols);
+    if (value.isInternal && workspace) {
+      data[slot] = workspace;
+      workspace += alignUp(bytes);
+    } else {
+      data[slot] = static_cast<char *>(
+          call.host.allocate(slot, value.getShape(symbols)));
+    }
+    call.device.noteFresh(data[slot], bytes);
+  }
+
+  Launch &prepare(const Step &step) {
+    Launch &launch = submitter.prepare(step).launch;
+    launch.buffers.clear();
+    for (Slot slot : step.operands)
+      launch.buffers.push_back(
+          {reinterpret_cast<intptr_t>(data[slot]),
+           plan.isEmulated ? values[slot].getSpanBytes(symbols) : 0});
+    return launch;
   }
 
   void launch(const Step &step) {
@@ -72,62 +102,89 @@ private:
     if (blocks > std::numeric_limits<int32_t>::max())
       throw Error("kernel " + kernel.name + " needs " + std::to_string(blocks) +
                   " blocks, more than a GPU can launch");
-    next.kernel = step.id;
-    next.blocks = blocks;
-    next.buffers.clear();
-    for (Slot slot : step.operands)
-      next.buffers.push_back(
-          {reinterpret_cast<intptr_t>(data[slot]),
-           plan.isEmulated ? plan.values[slot].getSpanBytes(symbols) : 0});
-    next.tensorMaps.clear();
+    Launch &launch = prepare(step);
+    launch.kernel = step.id;
+    launch.blocks = blocks;
+    launch.tensorMaps.clear();
     for (const TensorMapPlan &map : kernel.tensorMaps)
-      next.tensorMaps.push_back(
+      launch.tensorMaps.push_back(
           {data[step.operands[map.buffer]] + map.offset.evaluate(symbols),
            evaluate(map.sizes, symbols), evaluate(map.strides, symbols),
            evaluate(map.box, symbols)});
-    next.scalars = evaluate(kernel.scalars, symbols);
-    device.launch(next, stream);
+    launch.scalars.clear();
+    for (const Expr &scalar : kernel.scalars)
+      launch.scalars.push_back(scalar.evaluate(symbols));
+    submitter.submit();
   }
 
-  void multiply(std::span<const Slot> slots) {
-    if (plan.isEmulated)
-      return host.matmul(getOperands(slots));
-    auto getMatrix = [&](size_t i) {
-      return Matrix{data[slots[i]], plan.values[slots[i]].getShape(symbols)};
-    };
-    multiplyWithCublas(host.getBlasHandle(), getMatrix(0), getMatrix(1),
-                       getMatrix(2));
-  }
-
-  void call(const Step &step) {
+  void callHost(const Step &step) {
+    flush();
     std::vector<Result> results;
     for (Slot slot : step.results) {
       results.push_back({slot, {}});
-      if (plan.values[slot].type)
-        results.back().shape = plan.values[slot].getShape(symbols);
+      if (values[slot].type)
+        results.back().shape = values[slot].getShape(symbols);
     }
-    host.call(step.id, getOperands(step.operands), results);
+    call.host.call(step.id, getOperands(step.operands), results);
     for (const Result &result : results)
       data[result.slot] = static_cast<char *>(result.data);
   }
 
+  std::vector<Operand> getOperands(std::span<const Slot> slots) const {
+    std::vector<Operand> operands;
+    for (Slot slot : slots) {
+      Operand &operand =
+          operands.emplace_back(Operand{call.entry.getOwner(slot), {}});
+      if (operand.slot != slot) {
+        operand.view = values[slot].getShape(symbols);
+        operand.byteOffset = data[slot] - data[operand.slot];
+      }
+    }
+    return operands;
+  }
+
   const Plan &plan;
-  Device &device;
-  void *stream;
-  Host &host;
-  std::vector<int64_t> symbols;
+  Call call;
+  std::span<const Value> values;
+  Symbols symbols;
+  Submitter &submitter;
+  char *workspace;
   /// The address of each buffer.
   std::vector<char *> data;
-  /// Kept between launches for its memory.
-  Launch next;
+  std::vector<Slot> dead;
 };
+
+/// The work of a call that needs more than this hides the cost of its launches,
+/// and its memory is better given back.
+constexpr int64_t kMostWorkspaceBytes = int64_t{256} << 20;
+
+std::vector<Operand> execute(const Plan &plan, Call call, Sessions &sessions,
+                             std::span<const Argument> arguments) {
+  int64_t libraryBytes =
+      call.entry.hasProducts ? call.device.getLibraryBytes() : 0;
+  int64_t bytes = libraryBytes;
+  for (Slot slot : call.entry.internals)
+    bytes += alignUp(call.entry.values[slot].getSpanBytes(call.symbols));
+  Sessions::Lease session = bytes <= kMostWorkspaceBytes
+                                ? sessions.acquire(call.device, call.stream)
+                                : nullptr;
+  char *memory = session ? session->begin(bytes, call.host) : nullptr;
+  Submitter submitter(call, session.get(),
+                      session ? session->findVariant(call.entry, call.symbols)
+                              : nullptr,
+                      memory);
+  return Execution(plan, call, arguments, submitter,
+                   memory ? memory + libraryBytes : nullptr)
+      .run();
+}
 } // namespace
 
-Program::Program(const std::filesystem::path &bundle, int gpu)
-    : plan(std::make_unique<Plan>(bundle / "plan.json")),
-      device(plan->isEmulated
-                 ? createEmulator(*plan, bundle / "kernels.so")
-                 : createGpu(*plan, bundle / "kernels.cubin", gpu)) {}
+Program::Program(std::string_view planText, std::string_view kernels, int gpu,
+                 std::shared_ptr<WorkspacePool> pool)
+    : plan(std::make_unique<Plan>(planText)),
+      device(plan->isEmulated ? createEmulator(*plan, kernels)
+                              : createGpu(*plan, kernels, gpu)),
+      sessions(std::make_unique<Sessions>(std::move(pool))) {}
 
 Program::~Program() = default;
 
@@ -135,16 +192,32 @@ std::span<const ArgumentKind> Program::getArgumentKinds() const {
   return plan->argumentKinds;
 }
 
-size_t Program::getNumSlots() const { return plan->values.size(); }
+size_t Program::getNumSlots() const {
+  size_t most = 0;
+  for (const Entry &entry : plan->entries)
+    most = std::max(most, entry.values.size());
+  return most;
+}
 
-DLDevice Program::getDevice() const { return device->getId(); }
+DLDevice Program::getDeviceId() const { return device->getId(); }
+
+Statistics Program::getStatistics() const {
+  const Counters &counters = sessions->counters;
+  return {counters.calls, counters.graphsRecorded, counters.graphsReplayed,
+          counters.nodesPatched, counters.entry};
+}
 
 std::vector<Operand> Program::run(std::span<const Argument> arguments,
                                   void *stream, Host &host) const {
-  Execution execution(*plan, *device, arguments, stream, host);
-  device->activate([&] {
-    for (const Step &step : plan->steps)
-      execution.run(step);
-  });
-  return execution.getOperands(plan->results);
+  std::vector<int64_t> symbols =
+      bindArguments(*plan, device->getId(), arguments);
+  size_t entry = plan->chooseEntry(symbols);
+  Counters &counters = sessions->counters;
+  ++counters.calls;
+  counters.entry = static_cast<int64_t>(entry);
+  Call call{plan->entries[entry], symbols, *device, stream, host, counters};
+  std::vector<Operand> results;
+  device->activate(
+      [&] { results = execute(*plan, call, *sessions, arguments); });
+  return results;
 }

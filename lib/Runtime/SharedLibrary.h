@@ -3,6 +3,8 @@
 
 #include "xopt/Runtime/Runtime.h"
 
+#include <string>
+
 #include <dlfcn.h>
 
 namespace xopt {

@@ -57,10 +57,49 @@ static std::string getSource(Operation *op) {
 namespace {
 class Exporter {
 public:
-  FailureOr<json::Object> run(func::FuncOp entry) {
-    json::Array arguments, steps;
+  FailureOr<json::Object> run(ArrayRef<func::FuncOp> functions) {
+    func::FuncOp dynamic = functions.front();
+    json::Array arguments, entries;
+    for (BlockArgument argument : dynamic.getArguments())
+      arguments.push_back(exportArgument(dynamic, argument));
+    auto listed = dynamic->getAttrOfType<ExprsAttr>(kBucketSymbolsAttr);
+    ArrayRef<AffineExpr> bucketed =
+        listed ? listed.getValues() : ArrayRef<AffineExpr>();
+    for (func::FuncOp function : functions) {
+      if (function.getNumArguments() != arguments.size())
+        return function.emitOpError("expected the first entry's arguments");
+      FailureOr<json::Array> buckets = exportBuckets(function, bucketed.size());
+      FailureOr<json::Object> entry = exportEntry(function);
+      if (failed(buckets) || failed(entry))
+        return failure();
+      (*entry)["buckets"] = std::move(*buckets);
+      entries.push_back(std::move(*entry));
+    }
+    return json::Object{{"arguments", std::move(arguments)},
+                        {"bucketed", toJson(bucketed)},
+                        {"entries", std::move(entries)},
+                        {"kernels", std::move(kernels)}};
+  }
+
+private:
+  static FailureOr<json::Array> exportBuckets(func::FuncOp entry, size_t rank) {
+    json::Array buckets;
+    if (auto list = entry->getAttrOfType<ArrayAttr>(kBucketsAttr)) {
+      for (Attribute bucket : list) {
+        auto capacities = dyn_cast<DenseI64ArrayAttr>(bucket);
+        if (!capacities || capacities.asArrayRef().size() != rank)
+          return entry.emitOpError("expected a capacity for each symbol");
+        buckets.push_back(json::Array(capacities.asArrayRef()));
+      }
+    }
+    return buckets;
+  }
+
+  FailureOr<json::Object> exportEntry(func::FuncOp entry) {
+    json::Array steps;
+    values.clear();
     for (BlockArgument argument : entry.getArguments())
-      arguments.push_back(exportArgument(entry, argument));
+      define(argument);
     for (Operation &op : entry.front().without_terminator()) {
       if (auto view = dyn_cast<plan::ViewOp>(op)) {
         if (!view.getOffset().isSymbolicOrConstant())
@@ -77,13 +116,10 @@ public:
     }
     json::Array results = getIds(entry.front().back().getOperands());
     return json::Object{{"values", std::move(values)},
-                        {"arguments", std::move(arguments)},
-                        {"kernels", std::move(kernels)},
                         {"steps", std::move(steps)},
                         {"results", std::move(results)}};
   }
 
-private:
   json::Object &define(Value value) {
     ids[value] = static_cast<int64_t>(values.size());
     json::Object described;
@@ -103,8 +139,8 @@ private:
     return found;
   }
 
-  json::Object exportArgument(func::FuncOp entry, BlockArgument argument) {
-    define(argument);
+  static json::Object exportArgument(func::FuncOp entry,
+                                     BlockArgument argument) {
     unsigned index = argument.getArgNumber();
     auto name = entry.getArgAttrOfType<StringAttr>(index, kNameAttr);
     json::Object described{
@@ -159,8 +195,11 @@ private:
       step["source"] = getSource(op);
     if (auto call = dyn_cast<plan::CallOp>(op)) {
       step["id"] = static_cast<int64_t>(call.getId());
+      step["capturable"] = call.getCapturable();
       step["callee"] = toText(call.getCallee());
       step["reason"] = toText(call.getReason());
+    } else if (auto alloc = dyn_cast<plan::AllocOp>(op)) {
+      step["internal"] = alloc.getInternal();
     } else if (auto launch = dyn_cast<plan::LaunchOp>(op)) {
       FailureOr<int64_t> kernel = exportKernel(launch);
       if (failed(kernel))
@@ -180,9 +219,13 @@ private:
 } // namespace
 
 FailureOr<json::Object> mlir::xopt::exportPlan(ModuleOp module) {
-  auto entries = module.getOps<func::FuncOp>();
-  if (!llvm::hasSingleElement(entries) ||
-      !(*entries.begin()).getBody().hasOneBlock())
-    return module.emitError("expected a plan: one func.func of one block");
-  return Exporter().run(*entries.begin());
+  auto entries = llvm::to_vector(module.getOps<func::FuncOp>());
+  auto isEntry = [&](func::FuncOp entry) {
+    return entry.getBody().hasOneBlock() &&
+           (entry == entries.front() || entry->hasAttr(kBucketsAttr));
+  };
+  if (entries.empty() || !llvm::all_of(entries, isEntry))
+    return module.emitError("expected a plan: one func.func of one block, and "
+                            "then those of its buckets");
+  return Exporter().run(entries);
 }

@@ -62,12 +62,14 @@ LogicalResult splitAddNorm(FusedAddRmsNormOp op, PatternRewriter &rewriter) {
 
 struct Decompose : impl::DecomposeBase<Decompose> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    RewritePatternSet patterns(&getContext());
-    patterns.add(splitAttention).add(splitAddNorm);
-    simplify(*program, std::move(patterns));
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      RewritePatternSet patterns(&getContext());
+      patterns.add(splitAttention).add(splitAddNorm);
+      simplify(program, std::move(patterns));
+      return success();
+    };
+    if (failed(forEachEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

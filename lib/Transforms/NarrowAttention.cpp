@@ -46,17 +46,19 @@ void dropRepeatedHeads(AttentionOp op) {
 
 struct NarrowAttention : impl::NarrowAttentionBase<NarrowAttention> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    auto ops = llvm::to_vector(program->getOps<AttentionOp>());
-    for (AttentionOp op : ops) {
-      dropRepeatedHeads(op);
-      turnMaskIntoRanges(op);
-    }
-    // This is what lets layers share their ranges.
-    if (!ops.empty())
-      simplify(*program);
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      auto ops = llvm::to_vector(program.getOps<AttentionOp>());
+      for (AttentionOp op : ops) {
+        dropRepeatedHeads(op);
+        turnMaskIntoRanges(op);
+      }
+      // This is what lets layers share their ranges.
+      if (!ops.empty())
+        simplify(program);
+      return success();
+    };
+    if (failed(forEachEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -35,10 +35,12 @@ struct ReplaceEmptyResult : RewritePattern {
 
 struct Simplify : impl::SimplifyBase<Simplify> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    simplify(*program);
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      simplify(program);
+      return success();
+    };
+    if (failed(forEachEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

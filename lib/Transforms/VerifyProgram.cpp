@@ -8,7 +8,8 @@ namespace mlir::xopt {
 namespace {
 struct VerifyProgram : impl::VerifyProgramBase<VerifyProgram> {
   void runOnOperation() override {
-    if (failed(getProgram(getOperation())))
+    if (failed(forEachEntry(getOperation(),
+                            [](func::FuncOp) { return success(); })))
       signalPassFailure();
   }
 };

@@ -1,13 +1,13 @@
 // `torch_xopt._runtime`. `_runtime.pyi` describes it.
 
 #include "PythonHost.h"
+#include "xopt/Runtime/Archive.h"
 
 using namespace xopt;
 using namespace xopt::python;
 
 namespace {
 constexpr const char *kCapsuleName = "xopt.Program";
-PyObject *misalignedError = nullptr;
 
 struct Loaded {
   Program program;
@@ -22,8 +22,6 @@ PyObject *guarded(PyObject *module, PyObject *arguments) {
     return Function(arguments).release();
   } catch (const PythonError &) {
     return nullptr;
-  } catch (const MisalignedError &error) {
-    return PyErr_Format(misalignedError, "xopt: %s", error.what());
   } catch (const std::exception &error) {
     return PyErr_Format(PyExc_RuntimeError, "xopt: %s", error.what());
   }
@@ -37,19 +35,34 @@ T &getPointee(PyObject *capsule, const char *name) {
   return *static_cast<T *>(pointer);
 }
 
+std::string_view getBytes(PyObject *bytes) {
+  char *data = nullptr;
+  Py_ssize_t size = 0;
+  if (PyBytes_AsStringAndSize(bytes, &data, &size) != 0)
+    throw PythonError();
+  return {data, static_cast<size_t>(size)};
+}
+
+Object toBytes(std::string_view bytes) {
+  return own(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+}
+
 Object load(PyObject *arguments) {
-  const char *bundle = nullptr;
-  int gpu = 0;
-  PyObject *tensorType = nullptr;
-  if (!PyArg_ParseTuple(arguments, "yiO!", &bundle, &gpu, &PyType_Type,
-                        &tensorType))
+  static auto pool = std::make_shared<WorkspacePool>();
+  int gpu = 0, recordsGraphs = 0;
+  PyObject *plan = nullptr, *kernels = nullptr, *tensorType = nullptr;
+  if (!PyArg_ParseTuple(arguments, "OOipO!", &plan, &kernels, &gpu,
+                        &recordsGraphs, &PyType_Type, &tensorType))
     throw PythonError();
   Object capsule =
       own(PyObject_GetAttrString(tensorType, "__dlpack_c_exchange_api__"));
   auto &api =
       getPointee<DLPackExchangeAPI>(capsule.get(), "dlpack_exchange_api");
   return own(PyCapsule_New(
-      new Loaded{Program(bundle, gpu), share(tensorType), api}, kCapsuleName,
+      new Loaded{Program(getBytes(plan), getBytes(kernels), gpu,
+                         recordsGraphs ? pool : nullptr),
+                 share(tensorType), api},
+      kCapsuleName,
       [](PyObject *self) { delete &getPointee<Loaded>(self, kCapsuleName); }));
 }
 
@@ -59,9 +72,10 @@ Object run(PyObject *arguments) {
                         &list))
     throw PythonError();
   auto &[program, tensorType, api] = getPointee<Loaded>(capsule, kCapsuleName);
+  DLDevice device = program.getDeviceId();
   PythonHost host(hostObject,
                   reinterpret_cast<PyTypeObject *>(tensorType.get()), api,
-                  program.getNumSlots());
+                  device, program.getNumSlots());
 
   std::span<const ArgumentKind> kinds = program.getArgumentKinds();
   std::vector<Argument> values(PyList_Size(list));
@@ -69,13 +83,36 @@ Object run(PyObject *arguments) {
        ++i)
     values[i] = host.addArgument(i, kinds[i], share(PyList_GetItem(list, i)));
 
-  DLDevice device = program.getDevice();
   void *stream = nullptr;
   if (device.device_type == kDLCUDA &&
       api.current_work_stream(device.device_type, device.device_id, &stream) !=
           0)
     throw PythonError();
-  return host.toPython(program.run(values, stream, host));
+  // As an exception, this could not be told from one out of an opaque call.
+  try {
+    return host.toPython(program.run(values, stream, host));
+  } catch (const MisalignedError &) {
+    return share(Py_None);
+  } catch (const ArgumentError &error) {
+    return own(PyUnicode_FromFormat("xopt: %s", error.what()));
+  }
+}
+
+Object getStatistics(PyObject *capsule) {
+  auto [calls, recorded, replayed, patched, entry] =
+      getPointee<Loaded>(capsule, kCapsuleName).program.getStatistics();
+  return own(Py_BuildValue("lllll", calls, recorded, replayed, patched, entry));
+}
+
+Object pack(PyObject *tuple) {
+  std::vector<std::string_view> parts(PyTuple_Size(tuple));
+  for (Py_ssize_t i = 0; i < std::ssize(parts); ++i)
+    parts[i] = getBytes(PyTuple_GetItem(tuple, i));
+  return toBytes(packArchive(parts));
+}
+
+Object readParts(PyObject *path) {
+  return toTuple(readArchive(getBytes(path)), toBytes);
 }
 } // namespace
 
@@ -84,6 +121,9 @@ PyMODINIT_FUNC PyInit__runtime() {
   static auto methods = std::to_array<PyMethodDef>({
       {"load", guarded<load>, METH_VARARGS, nullptr},
       {"run", guarded<run>, METH_VARARGS, nullptr},
+      {"get_statistics", guarded<getStatistics>, METH_O, nullptr},
+      {"pack_archive", guarded<pack>, METH_VARARGS, nullptr},
+      {"read_archive", guarded<readParts>, METH_O, nullptr},
       {},
   });
   static PyModuleDef definition{PyModuleDef_HEAD_INIT,
@@ -95,11 +135,5 @@ PyMODINIT_FUNC PyInit__runtime() {
                                 nullptr,
                                 nullptr,
                                 nullptr};
-  Object module(PyModule_Create(&definition));
-  misalignedError = PyErr_NewException("torch_xopt._runtime.MisalignedError",
-                                       PyExc_RuntimeError, nullptr);
-  if (!module || PyModule_AddObjectRef(module.get(), "MisalignedError",
-                                       misalignedError) != 0)
-    return nullptr;
-  return module.release();
+  return PyModule_Create(&definition);
 }

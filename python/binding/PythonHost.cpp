@@ -9,34 +9,49 @@ static Object toIntegers(std::span<const int64_t> values) {
 }
 
 static Object toShape(const Shape &shape) {
-  return own(Py_BuildValue("sOO", shape.type, toIntegers(shape.sizes).get(),
+  return own(Py_BuildValue("sOO", shape.type->name,
+                           toIntegers(shape.sizes).get(),
                            toIntegers(shape.strides).get()));
 }
 
-DLTensor PythonHost::describe(Slot slot) {
-  PyObject *object = slots[slot].get();
-  if (!PyObject_TypeCheck(object, tensorType)) {
-    PyErr_Format(PyExc_TypeError,
-                 "expected argument %zu to be a tensor, found %R", slot,
-                 Py_TYPE(object));
+DLTensor PythonHost::describe(PyObject *tensor) {
+  DLTensor described;
+  if (!PyObject_TypeCheck(tensor, tensorType)) {
+    PyErr_Format(PyExc_TypeError, "expected a tensor, found %R",
+                 Py_TYPE(tensor));
     throw PythonError();
   }
-  DLTensor tensor;
-  if (api.dltensor_from_py_object_no_sync(object, &tensor) != 0)
+  if (api.dltensor_from_py_object_no_sync(tensor, &described) != 0)
     throw PythonError();
-  return tensor;
+  return described;
 }
 
-void *PythonHost::getData(Slot slot) {
-  DLTensor tensor = describe(slot);
-  return static_cast<char *>(tensor.data) + tensor.byte_offset;
+void *PythonHost::getData(PyObject *tensor) {
+  DLTensor described = describe(tensor);
+  return static_cast<char *>(described.data) + described.byte_offset;
+}
+
+Object PythonHost::borrow(std::span<const Buffer> buffers) {
+  return toTuple(buffers, [&](const Buffer &buffer) {
+    void *tensor = nullptr;
+    if (api.managed_tensor_to_py_object_no_sync(
+            toDLPack(buffer, device, nullptr), &tensor) != 0)
+      throw PythonError();
+    return own(static_cast<PyObject *>(tensor));
+  });
 }
 
 Argument PythonHost::addArgument(Slot slot, ArgumentKind kind, Object object) {
   slots[slot] = std::move(object);
   Argument argument{};
-  if (kind == ArgumentKind::Tensor)
-    argument.tensor = describe(slot);
+  if (kind == ArgumentKind::Tensor) {
+    try {
+      argument.tensor = describe(slots[slot].get());
+    } catch (const PythonError &) {
+      // It is then on no device, and the runtime refuses it by name.
+      PyErr_Clear();
+    }
+  }
   if (kind == ArgumentKind::Integer) {
     argument.integer = PyLong_AsLongLong(slots[slot].get());
     if (PyErr_Occurred())
@@ -59,7 +74,7 @@ Object PythonHost::toPython(std::span<const Operand> operands) {
 void *PythonHost::allocate(Slot slot, const Shape &shape) {
   slots[slot] =
       own(PyObject_CallMethod(host, "allocate", "(O)", toShape(shape).get()));
-  return getData(slot);
+  return getData(slots[slot].get());
 }
 
 void PythonHost::call(int64_t id, std::span<const Operand> operands,
@@ -74,12 +89,48 @@ void PythonHost::call(int64_t id, std::span<const Operand> operands,
   for (Result &result : results) {
     slots[result.slot] = own(PySequence_GetItem(values.get(), index++));
     if (result.shape)
-      result.data = getData(result.slot);
+      result.data = getData(slots[result.slot].get());
   }
 }
 
-void PythonHost::matmul(std::span<const Operand> operands) {
-  own(PyObject_CallMethod(host, "matmul", "O", toPython(operands).get()));
+std::shared_ptr<void> PythonHost::reserve(int64_t bytes) {
+  std::shared_ptr<PyObject> tensor = own(
+      PyObject_CallMethod(host, "reserve", "L", static_cast<long long>(bytes)));
+  return {tensor, getData(tensor.get())};
+}
+
+void PythonHost::callInto(int64_t id, std::span<const Buffer> buffers) {
+  own(PyObject_CallMethod(host, "call_into", "LO", static_cast<long long>(id),
+                          borrow(buffers).get()));
+}
+
+namespace {
+/// A `torch.cuda.CUDAGraph`, or on the emulator a function.
+struct PythonRecording : Recording {
+  explicit PythonRecording(Object object) : object(std::move(object)) {}
+
+  void *getGraph() override {
+    return PyLong_AsVoidPtr(
+        own(PyObject_CallMethod(object.get(), "raw_cuda_graph", nullptr))
+            .get());
+  }
+  void replay() override { own(PyObject_CallNoArgs(object.get())); }
+
+  Object object;
+};
+} // namespace
+
+std::unique_ptr<Recording> PythonHost::record(int64_t id,
+                                              std::span<const Buffer> buffers) {
+  Object object = own(PyObject_CallMethod(
+      host, "record", "LO", static_cast<long long>(id), borrow(buffers).get()));
+  if (object.get() == Py_None)
+    return nullptr;
+  return std::make_unique<PythonRecording>(std::move(object));
+}
+
+void PythonHost::matmul(std::span<const Buffer> buffers) {
+  own(PyObject_CallMethod(host, "matmul", "O", borrow(buffers).get()));
 }
 
 void *PythonHost::getBlasHandle() {

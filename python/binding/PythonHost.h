@@ -11,26 +11,34 @@ namespace xopt::python {
 class PythonHost : public Host {
 public:
   PythonHost(PyObject *host, PyTypeObject *tensorType,
-             const DLPackExchangeAPI &api, size_t numSlots)
-      : host(host), tensorType(tensorType), api(api), slots(numSlots) {}
+             const DLPackExchangeAPI &api, DLDevice device, size_t numSlots)
+      : host(host), tensorType(tensorType), api(api), device(device),
+        slots(numSlots) {}
 
   Argument addArgument(Slot slot, ArgumentKind kind, Object object);
   Object toPython(std::span<const Operand> operands);
 
   void *allocate(Slot slot, const Shape &shape) override;
   void release(Slot slot) override { slots[slot].reset(); }
+  std::shared_ptr<void> reserve(int64_t bytes) override;
   void call(int64_t id, std::span<const Operand> operands,
             std::span<Result> results) override;
-  void matmul(std::span<const Operand> operands) override;
+  void callInto(int64_t id, std::span<const Buffer> buffers) override;
+  std::unique_ptr<Recording> record(int64_t id,
+                                    std::span<const Buffer> buffers) override;
+  void matmul(std::span<const Buffer> buffers) override;
   void *getBlasHandle() override;
 
 private:
-  DLTensor describe(Slot slot);
-  void *getData(Slot slot);
+  DLTensor describe(PyObject *tensor);
+  void *getData(PyObject *tensor);
+  /// Tensors that do not own their memory.
+  Object borrow(std::span<const Buffer> buffers);
 
   PyObject *host;
   PyTypeObject *tensorType;
   const DLPackExchangeAPI &api;
+  DLDevice device;
   std::vector<Object> slots;
 };
 

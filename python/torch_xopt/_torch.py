@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import sympy
@@ -13,6 +13,7 @@ from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import ConstantSource
+from torch._export.utils import _compiling_state_context
 from torch._functorch import config as functorch_config
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import (
@@ -31,17 +32,19 @@ from torch._prims_common import clone_preserve_strides
 from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, constrain_range
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._sympy.functions import FloorDiv, Max, Mod, PowByNatural, PythonMod
+from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PowByNatural, PythonMod
 from torch.utils._sympy.printers import PythonPrinter
 
 __all__ = [
     "FakeTensorMode",
     "FloorDiv",
     "Max",
+    "Min",
     "Mod",
     "OpOverload",
     "OpOverloadPacket",
@@ -72,8 +75,8 @@ def is_mutating(op: object) -> bool:
     return isinstance(op, OpOverload) and op._schema.is_mutable
 
 
-def is_composite(op: OpOverload) -> bool:
-    return op.namespace == "aten" and op._can_decompose()
+def can_decompose(op: OpOverload) -> bool:
+    return op._can_decompose()
 
 
 def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -249,14 +252,91 @@ def functionalize(
     return traced
 
 
-def create_sizes(count: int) -> tuple[FakeTensorMode, list[torch.SymInt]]:
-    """Unrelated symbolic sizes, and the mode in which to make fake tensors of them."""
-    env = ShapeEnv(duck_shape=False)
-    sizes: list[Any] = []
-    for hint in range(2, 2 + count):
-        symbol = env.create_symbol(hint, ConstantSource(f"size{hint}"), DimDynamic.DYNAMIC)
-        sizes.append(env.create_symintnode(symbol, hint=hint))
-    return FakeTensorMode(shape_env=env), sizes
+@contextlib.contextmanager
+def tracing_without_dynamo() -> Iterator[None]:
+    """Libraries see that they are compiled, and PyTorch makes no special case of sizes 0 and 1."""
+    with (
+        _compiling_state_context(),
+        shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+    ):
+        yield
+
+
+def create_fake_mode() -> FakeTensorMode:
+    env = ShapeEnv(duck_shape=False, specialize_zero_one=False)
+    mode: FakeTensorMode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
+    return mode
+
+
+def create_symbol(mode: FakeTensorMode, value: int, *, is_size: bool = True) -> torch.SymInt:
+    env: Any = mode.shape_env
+    source = ConstantSource(f"symbol{len(env.var_to_range)}")
+    # `create_symbol` would declare a size positive, and nothing would then guard against 0.
+    expression = env.create_unspecified_symbol(value, source, DimDynamic.DYNAMIC)
+    symbol: torch.SymInt = env.create_symintnode(expression, hint=value)
+    if is_size:
+        constrain_range(symbol, min=0)
+    return symbol
+
+
+def make_fake(
+    mode: FakeTensorMode, like: torch.Tensor, sizes: Sequence[Any], strides: Sequence[Any]
+) -> torch.Tensor:
+    with mode, torch._C.DisableTorchFunction():
+        return torch.empty_strided(sizes, strides, dtype=like.dtype, device=like.device)
+
+
+def get_hint(size: int | torch.SymInt) -> object:
+    """The size in the call that is traced, unless it depends on data."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+def is_clamped(size: int | torch.SymInt) -> bool:
+    return isinstance(size, torch.SymInt) and bool(size.node.expr.has(Min, Max))
+
+
+def guard_filled(tensor: torch.Tensor) -> None:
+    """Guards whether each size is 0, and forgets the results that were inferred without that."""
+    for size in tensor.shape:
+        if isinstance(size, torch.SymInt) and size >= 1:
+            size.node.shape_env.fake_tensor_cache.clear()
+
+
+def get_conditions(mode: FakeTensorMode, symbols: Collection[sympy.Symbol]) -> list[sympy.Basic]:
+    """All that tracing assumed about `symbols`."""
+    env: Any = mode.shape_env
+    conditions = [guard.expr for guard in env.guards]
+    for symbol in symbols:
+        bounds = env.var_to_range[symbol]
+        conditions += [symbol >= x for x in [bounds.lower] if x.is_Integer]
+        conditions += [symbol <= x for x in [bounds.upper] if x.is_Integer]
+        conditions.append(sympy.Eq(symbol, env.replacements.get(symbol, symbol)))
+    return [x for x in dict.fromkeys(conditions) if x is not sympy.true]
+
+
+def get_marked_dims(tensor: torch.Tensor) -> set[int]:
+    """What `torch._dynamo.mark_dynamic` and `maybe_mark_dynamic` marked."""
+    names = "_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices"
+    return {dim % tensor.ndim for name in names for dim in getattr(tensor, name, ())}
+
+
+def get_marked_examples(program: torch.export.ExportedProgram) -> Any:
+    """Its `args` and `kwargs`, with the dimensions marked that it leaves symbolic."""
+    if program.example_inputs is None:
+        raise ValueError("the ExportedProgram has no example_inputs")
+    leaves, structure = pytree.tree_flatten(program.example_inputs)
+    leaves = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, leaves)
+    nodes = program.graph.find_nodes(op="placeholder")[-len(leaves) :]
+    for leaf, node in zip(leaves, nodes, strict=False):
+        for dim, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                torch._dynamo.maybe_mark_dynamic(leaf, dim)
+    return structure.unflatten(leaves)
+
+
+def find_op(name: str) -> OpOverload | None:
+    namespace, packet, overload = name.split(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet, None), overload, None)
 
 
 def get_shape_guard(inputs: Sequence[Any], *, fixed_too: bool) -> Callable[[Sequence[Any]], bool]:

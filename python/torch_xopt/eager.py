@@ -33,7 +33,8 @@ def _compile(
     dtype: torch.dtype, device: torch.device, layouts: tuple[_Layout, ...], settings: Any
 ) -> Executable:
     """One program serves any number of tokens, requests and pages."""
-    mode, (tokens, pages, requests, columns, row) = _torch.create_sizes(5)
+    mode = _torch.create_fake_mode()
+    tokens, pages, requests, columns, row = (_torch.create_symbol(mode, n) for n in range(2, 7))
     counts = [tokens] * 3 + [pages if layouts[-1][0] else 0] * 2
     with mode, torch.device(device):
         inputs = [

@@ -1,64 +1,95 @@
 """A compiled graph."""
 
-import functools
 import json
-import logging
-import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from . import _runtime, toolchain
 from .host import ALIGNMENT, Host
-from .importer import Frame, ImportedGraph
+from .importer import Frame, ImportedGraph, Interface, compile_formulas
+from .messages import warn_once
 from .options import Options
 from .report import Report
 
-_log = logging.getLogger("torch_xopt")
+
+class ArgumentError(RuntimeError):
+    """An argument is not what `source` was compiled for. Nothing has run."""
+
+    def __init__(self, message: str, source: object = None) -> None:
+        super().__init__(message)
+        self.source = source
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    _log.warning("xopt: %s", message)
+class Statistics(NamedTuple):
+    """What the calls so far did. docs/serving.md describes each count."""
+
+    calls: int = 0
+    graphs_recorded: int = 0
+    graphs_replayed: int = 0
+    nodes_patched: int = 0
 
 
 class Executable:
-    def __init__(self, graph: ImportedGraph, options: Options) -> None:
-        self._graph = graph
+    def __init__(
+        self, graph: Interface, options: Options, bundle: toolchain.Bundle | None = None
+    ) -> None:
+        """Without a `bundle`, `graph` is compiled."""
+        self.graph = graph
         self._options = options
+        self._get_scalars = compile_formulas(graph.scalars)
+        self._get_outputs = graph.outputs.compile()
         # Each program allows more unaligned arguments than the one before it.
         self._programs: list[_runtime.Program] = []
         self._unaligned: set[int] = set()
-        self.report = self._compile()
+        self._plan = json.loads(self._load(bundle).plan)
         if graph.device.type == "cpu":
-            _warn_once("CPU tensors run on the GPU emulator, which is for checking and is slow")
+            warn_once("CPU tensors run on the GPU emulator, which is for checking and is slow")
         for fallback in self.report.fallbacks:
-            _warn_once(f"runs in PyTorch: {fallback}")
+            warn_once(f"runs in PyTorch: {fallback}")
 
-    def _compile(self) -> Report:
-        device = self._graph.device
-        text = self._graph.get_text(self._unaligned)
-        with toolchain.compile_bundle(text, device, self._options) as bundle:
-            self._programs.append(
-                _runtime.load(os.fsencode(bundle), device.index or 0, torch.Tensor)
-            )
-            return Report.of([json.loads((bundle / "plan.json").read_bytes())])
+    @property
+    def report(self) -> Report:
+        """Of the entry that the latest aligned call took."""
+        entry = _runtime.get_statistics(self._programs[0])[-1]
+        return Report.of([(self._plan, self.graph.calls)], entry)
+
+    @property
+    def statistics(self) -> Statistics:
+        counts = [_runtime.get_statistics(program)[:-1] for program in self._programs]
+        return Statistics(*map(sum, zip(*counts, strict=True)))
+
+    def _load(self, bundle: toolchain.Bundle | None) -> toolchain.Bundle:
+        device = self.graph.device
+        if bundle is None:
+            assert isinstance(self.graph, ImportedGraph)
+            text = self.graph.get_text(self._unaligned)
+            bundle = toolchain.compile_bundle(text, toolchain.Target.of(device), self._options)
+        self._programs.append(
+            _runtime.load(*bundle, device.index or 0, self._options.cuda_graphs, torch.Tensor)
+        )
+        return bundle
 
     def _run(self, host: Host, arguments: list[Any]) -> tuple[Any, ...]:
         for program in self._programs:
-            try:
-                return _runtime.run(program, host, arguments)
-            except _runtime.MisalignedError:
-                continue
-        self._unaligned |= {i for i in self._graph.tensors if arguments[i].data_ptr() % ALIGNMENT}
-        self._compile()
-        return _runtime.run(self._programs[-1], host, arguments)
+            outcome = _runtime.run(program, host, arguments)
+            if isinstance(outcome, str):
+                raise ArgumentError(outcome, self)
+            if outcome is not None:
+                return outcome
+        unaligned = {i for i in self.graph.tensors if arguments[i].data_ptr() % ALIGNMENT}
+        if not isinstance(self.graph, ImportedGraph):
+            name = self._plan["arguments"][min(unaligned)]["name"]
+            raise ArgumentError(f"xopt: argument '{name}' is not aligned to 16 bytes", self)
+        self._unaligned |= unaligned
+        self._load(None)
+        return self._run(host, arguments)
 
     def __call__(self, args: Sequence[Any]) -> Any:
-        graph = self._graph
+        graph = self.graph
         graph.check_offsets(args)
-        scalars = graph.get_scalars(args)
+        scalars = self._get_scalars(args)
         arguments = [*args, *graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
         results = self._run(Host(graph.device, graph.calls, scalars), arguments)
-        return graph.get_outputs(Frame([*results, *arguments], scalars))
+        return self._get_outputs(Frame(results, scalars, arguments))

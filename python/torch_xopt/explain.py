@@ -13,13 +13,13 @@ from torch import fx
 
 from . import _torch, toolchain
 from .backend import Runner, lower_dynamo_graph
-from .importer import ImportedGraph
+from .importer import Call, ImportedGraph
 from .report import Report
 
 
 @dataclasses.dataclass
 class _Recording:
-    plans: list[toolchain.Plan] = dataclasses.field(default_factory=list)
+    plans: list[tuple[toolchain.Plan, list[Call]]] = dataclasses.field(default_factory=list)
     # Each tensor that a graph updated, with what it held before.
     overwritten: list[tuple[torch.Tensor, torch.Tensor]] = dataclasses.field(default_factory=list)
 
@@ -34,7 +34,7 @@ def _build(module: fx.GraphModule, graph: ImportedGraph) -> Runner:
 
     def run(args: list[Any]) -> Any:
         recording = _recording.get()
-        recording.plans.append(plan)
+        recording.plans.append((plan, graph.calls))
         recording.overwritten += [(args[i], args[i].clone()) for i in graph.updated]
         return module(*args)
 

@@ -1,10 +1,10 @@
-"""How users teach xopt about their own ops. Both functions affect all later compilations."""
+"""How users teach xopt about their own ops. Each function affects all later compilations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import _torch
-from .importer import REWRITERS, lower_description, lowers
+from .importer import CAPTURABLE, REWRITERS, lower_description, lowers
 from .importer.mutations import is_input_update
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +22,15 @@ def describe(op: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def declare_capturable(op: Any) -> None:
+    """Lets CUDA graphs hold an op that runs in PyTorch.
+
+    It must only launch work on the current stream: it reads no tensor on the host, has no Python
+    effect, and keeps none of its arguments.
+    """
+    CAPTURABLE.add(_torch.get_overload(op))
 
 
 def replace(

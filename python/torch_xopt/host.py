@@ -1,5 +1,6 @@
 """What the runtime asks of PyTorch during a call."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,14 @@ import torch
 
 from . import _torch
 from .importer import ELEMENT_TYPES, Call, Frame
+from .messages import warn_once
 
 Shape = tuple[str, tuple[int, ...], tuple[int, ...]]
 
 ALIGNMENT = 16
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+# The capturable ops that were seen to draw random numbers, which a graph would repeat.
+_random_ops: set[str] = set()
 
 
 class Host:
@@ -23,6 +27,9 @@ class Host:
     def allocate(self, shape: Shape) -> torch.Tensor:
         element, sizes, strides = shape
         return torch.empty_strided(sizes, strides, dtype=_DTYPES[element], device=self._device)
+
+    def reserve(self, count: int) -> torch.Tensor:
+        return self.allocate(("i8", (count,), (1,)))
 
     def view(self, whole: torch.Tensor, byte_offset: int, shape: Shape) -> torch.Tensor:
         element, sizes, strides = shape
@@ -46,15 +53,54 @@ class Host:
                 results[i] = self._conform(call.name, results[i], shape, [*operands, *results[:i]])
         return results
 
-    def _conform(self, op: str, result: Any, shape: Shape, others: list[Any]) -> torch.Tensor:
-        """Gives a result what kernels assume: its promised layout, in memory of its own."""
-        element, sizes, strides = shape
-        promised = (_DTYPES[element], sizes, self._device)
+    def call_into(self, index: int, tensors: Sequence[torch.Tensor]) -> None:
+        """The last tensors take the results."""
+        call, state = self._calls[index], self._get_random_state()
+        self._call_into(call, tensors)
+        if not torch.equal(state, self._get_random_state()):
+            _random_ops.add(call.name)
+
+    def record(self, index: int, tensors: Sequence[torch.Tensor]) -> object:
+        """A CUDA graph of `call_into`, or on the emulator a function. `None` declines."""
+        call = self._calls[index]
+        if call.name in _random_ops:
+            warn_once(f"{call.name} draws random numbers, so it runs between CUDA graphs")
+            return None
+        run = functools.partial(self._call_into, call, tensors)
+        if self._device.type == "cpu":
+            return run
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
+        with torch.cuda.graph(
+            graph, stream=torch.cuda.Stream(self._device), capture_error_mode="thread_local"
+        ):
+            run()
+        return graph
+
+    def _get_random_state(self) -> torch.Tensor:
+        is_gpu = self._device.type == "cuda"
+        if is_gpu and torch.cuda.is_current_stream_capturing():
+            return torch.empty(0)
+        return torch.cuda.get_rng_state(self._device) if is_gpu else torch.get_rng_state()
+
+    def _call_into(self, call: Call, tensors: Sequence[torch.Tensor]) -> None:
+        results = call.run(Frame(tensors, self._scalars))
+        for result, dest in zip(results, tensors[len(tensors) - len(results) :], strict=True):
+            dest.copy_(self._check(call.name, result, dest.dtype, tuple(dest.shape)))
+
+    def _check(
+        self, op: str, result: Any, dtype: torch.dtype, sizes: tuple[int, ...]
+    ) -> torch.Tensor:
+        promised = (dtype, sizes, self._device)
         is_tensor = isinstance(result, torch.Tensor)
         found = (result.dtype, tuple(result.shape), result.device) if is_tensor else type(result)
         if found != promised:
             raise RuntimeError(f"xopt: {op} returned {found}, but its fake promised {promised}")
-        tensor: torch.Tensor = result
+        return result  # type: ignore[no-any-return]
+
+    def _conform(self, op: str, result: Any, shape: Shape, others: list[Any]) -> torch.Tensor:
+        """Gives a result what kernels assume: its promised layout, in memory of its own."""
+        element, sizes, strides = shape
+        tensor = self._check(op, result, _DTYPES[element], sizes)
         if (
             all(n == 1 or a == b for n, a, b in zip(sizes, strides, tensor.stride(), strict=True))
             and tensor.data_ptr() % ALIGNMENT == 0

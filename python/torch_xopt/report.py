@@ -2,15 +2,16 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
+from .importer import Call
 from .toolchain import Plan
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """A copy or a fallback. `source` is its Python line, as `file:line`."""
+    """A copy, a fallback or a split. `source` is its Python line, as `file:line`."""
 
     op: str
     reason: str
@@ -28,21 +29,24 @@ class Report:
     kernels: int = 0
     copies: list[Finding] = dataclasses.field(default_factory=list)
     fallbacks: list[Finding] = dataclasses.field(default_factory=list)
+    splits: list[Finding] = dataclasses.field(default_factory=list)
 
     @property
     def launches(self) -> int:
         return len(self.launched)
 
     @classmethod
-    def of(cls, plans: Iterable[Plan]) -> Self:
-        """`plans` has the plan of each graph that the call ran, as often as it ran."""
+    def of(cls, plans: Iterable[tuple[Plan, Sequence[Call]]], entry: int = 0) -> Self:
+        """`plans` has the plan and the calls of each graph that ran, as often as it ran."""
         report = cls()
         distinct = {}
-        for plan in plans:
+        for plan, calls in plans:
             distinct[id(plan)] = len(plan["kernels"])
-            for step in plan["steps"]:
+            for step in plan["entries"][entry]["steps"]:
                 if step["op"] == "call":
                     report.fallbacks.append(Finding(step["callee"], step["reason"], step["source"]))
+                    if obstacle := calls[step["id"]].obstacle:
+                        report.splits.append(Finding(step["callee"], obstacle, step["source"]))
                 elif step["op"] == "matmul":
                     report.launched.append("library matmul")
                 elif step["op"] == "launch":
@@ -59,6 +63,7 @@ class Report:
             "launches": self.launched,
             "copies": self.copies,
             "fallbacks": self.fallbacks,
+            "splits of the CUDA graph": self.splits,
         }
         for title, entries in sections.items():
             counts = collections.Counter(map(str, entries))

@@ -7,7 +7,7 @@
 !w = tensor<64x64xf32>
 
 // Two slots take turns, and the equal fusions share a kernel.
-// CHECK: %[[ARENA:.*]] = plan.alloc : !plan.buffer<i8[s0 * 512] strides [1]>
+// CHECK: %[[ARENA:.*]] = plan.alloc internal : !plan.buffer<i8[s0 * 512] strides [1]>
 // CHECK-NEXT: plan.view %[[ARENA]] offset <0>
 // CHECK-NEXT: plan.launch @map_0
 // CHECK-NEXT: plan.view %[[ARENA]] offset <s0 * 256>

@@ -12,8 +12,8 @@
 // RUN: nvdisasm -c %t | FileCheck %s --check-prefix=SASS
 
 // Both launches share the scratch, which is cleared once.
-// CHECK: %[[FLOATS:.*]] = plan.alloc : !plan.buffer<f32[
-// CHECK-NEXT: %[[COUNTERS:.*]] = plan.alloc : !plan.buffer<i32[264]
+// CHECK: %[[FLOATS:.*]] = plan.alloc internal : !plan.buffer<f32[
+// CHECK-NEXT: %[[COUNTERS:.*]] = plan.alloc internal : !plan.buffer<i32[264]
 // CHECK-NEXT: plan.clear %[[COUNTERS]]
 // CHECK-NEXT: plan.launch @kernels::@attention_0{{.*}}, %[[FLOATS]], %[[COUNTERS]])
 // CHECK-NOT: plan.clear

@@ -1,29 +1,70 @@
 // Column-major products of floats, with the checks that cuBLAS documents.
 
+#include "MockCuda.h"
+
 #include <algorithm>
+#include <cstdio>
 
-extern "C" const char *cublasGetStatusString(int) { return "invalid value"; }
+namespace {
+struct Handle {
+  void *stream = nullptr;
+  size_t workspaceBytes = 0;
+};
+} // namespace
 
-extern "C" int cublasGemmStridedBatchedEx(
-    void *handle, int transposeA, int transposeB, int m, int n, int k,
-    const float *alpha, const float *a, int typeA, int lda, long long strideA,
-    const float *b, int typeB, int ldb, long long strideB, const float *beta,
-    float *c, int typeC, int ldc, long long strideC, int batches, int, int) {
+extern "C" {
+const char *cublasGetStatusString(int) { return "invalid value"; }
+
+// NOLINTBEGIN(*-identifier-naming)
+int cublasCreate_v2(Handle **handle) {
+  *handle = new Handle;
+  return 0;
+}
+
+int cublasDestroy_v2(Handle *handle) {
+  delete handle;
+  return 0;
+}
+
+int cublasSetStream_v2(Handle *handle, void *stream) {
+  *handle = {stream};
+  return 0;
+}
+
+int cublasSetWorkspace_v2(Handle *handle, void *, size_t bytes) {
+  handle->workspaceBytes = bytes;
+  return 0;
+}
+// NOLINTEND(*-identifier-naming)
+
+int cublasGemmStridedBatchedEx(Handle *handle, int transposeA, int transposeB,
+                               int m, int n, int k, const float *alpha,
+                               const float *a, int typeA, int lda,
+                               long long strideA, const float *b, int typeB,
+                               int ldb, long long strideB, const float *beta,
+                               float *c, int typeC, int ldc, long long strideC,
+                               int batches, int, int) {
+  constexpr int kInvalid = 7;
   if (!handle || typeA != 0 || typeB != 0 || typeC != 0 || *beta != 0 ||
       lda < std::max(1, transposeA ? k : m) ||
       ldb < std::max(1, transposeB ? n : k) || ldc < std::max(1, m))
-    return 7;
-  for (int batch = 0; batch < batches;
-       ++batch, a += strideA, b += strideB, c += strideC) {
-    for (int i = 0; i < m; ++i) {
-      for (int j = 0; j < n; ++j) {
-        float sum = 0;
-        for (int l = 0; l < k; ++l)
-          sum += a[transposeA ? l + i * lda : i + l * lda] *
-                 b[transposeB ? j + l * ldb : l + j * ldb];
-        c[i + j * ldc] = *alpha * sum;
+    return kInvalid;
+  if (handle->workspaceBytes != 0)
+    std::printf("a product with a workspace\n");
+  auto multiply = [=, factor = *alpha] {
+    for (int batch = 0; batch < batches; ++batch) {
+      for (int i = 0; i < m; ++i) {
+        for (int j = 0; j < n; ++j) {
+          float sum = 0;
+          for (int l = 0; l < k; ++l)
+            sum +=
+                a[batch * strideA + (transposeA ? l + i * lda : i + l * lda)] *
+                b[batch * strideB + (transposeB ? j + l * ldb : l + j * ldb)];
+          c[batch * strideC + (i + j * ldc)] = factor * sum;
+        }
       }
     }
-  }
-  return 0;
+  };
+  return enqueueOnMock(handle->stream, multiply) ? 0 : kInvalid;
+}
 }

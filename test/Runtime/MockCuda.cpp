@@ -1,14 +1,39 @@
-// A CUDA driver that prints what it is asked. MOCK_CUDA_FAIL makes it refuse
-// the module.
+// A CUDA driver that prints what it is asked, and whose memory is the host's. A
+// stream is its name. MOCK_CUDA_FAIL makes it refuse the module.
+
+#include "MockCuda.h"
 
 #include <cuda.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
+#include <cstring>
+#include <string>
+#include <vector>
+
+using Work = std::function<void(const char *stream)>;
+
+struct CUgraph_st {
+  std::vector<Work> nodes;
+};
+struct CUgraphExec_st : CUgraph_st {};
 
 static int depth = 0;
+static char captureStream[] = "a capture";
+static CUgraph captured = nullptr;
+
+static const char *getName(CUstream stream) {
+  return stream ? reinterpret_cast<char *>(stream) : "the default stream";
+}
+
+bool enqueueOnMock(void *stream, const std::function<void()> &work) {
+  if (stream != captureStream)
+    work();
+  else if (captured)
+    captured->nodes.emplace_back([work](const char *) { work(); });
+  return stream != captureStream || captured;
+}
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 
@@ -16,6 +41,12 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
   *text = error == CUDA_ERROR_NO_BINARY_FOR_GPU ? "no kernel image" : "misuse";
   return CUDA_SUCCESS;
 }
+
+static CUresult require(bool condition) {
+  return condition && depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Devices and modules.
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   *device = ordinal;
@@ -41,11 +72,10 @@ CUresult cuCtxPopCurrent(CUcontext *) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoad(CUmodule *, const char *path) {
-  if (depth == 0 || !std::filesystem::exists(path))
-    return CUDA_ERROR_INVALID_VALUE;
-  return std::getenv("MOCK_CUDA_FAIL") ? CUDA_ERROR_NO_BINARY_FOR_GPU
-                                       : CUDA_SUCCESS;
+CUresult cuModuleLoadData(CUmodule *, const void *image) {
+  if (std::getenv("MOCK_CUDA_FAIL"))
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  return require(std::memcmp(image, "\177ELF", 4) == 0);
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
@@ -56,17 +86,39 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute,
                             int value) {
   constexpr int kMostSharedBytes = 227 << 10;
-  return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
-                 value <= kMostSharedBytes
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_INVALID_VALUE;
+  return require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+                 value <= kMostSharedBytes);
+}
+
+// Memory.
+
+CUresult cuMemAllocManaged(CUdeviceptr *data, size_t bytes, unsigned) {
+  *data = reinterpret_cast<CUdeviceptr>(std::calloc(bytes, 1));
+  return require(true);
+}
+
+// NOLINTBEGIN(*-no-int-to-ptr)
+CUresult cuMemFree(CUdeviceptr data) {
+  std::free(reinterpret_cast<void *>(data));
+  return require(true);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr dest, const void *source, size_t bytes) {
+  std::memcpy(reinterpret_cast<void *>(dest), source, bytes);
+  return require(true);
+}
+// NOLINTEND(*-no-int-to-ptr)
+
+static Work makeClearing(size_t bytes, unsigned value) {
+  return [=](const char *stream) {
+    std::printf("set %zu bytes to %u on %s\n", bytes, value, stream);
+  };
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr, unsigned char value, size_t bytes,
                          CUstream stream) {
-  std::printf("set %zu bytes to %d on %s\n", bytes, value,
-              reinterpret_cast<char *>(stream));
-  return CUDA_SUCCESS;
+  makeClearing(bytes, value)(getName(stream));
+  return require(true);
 }
 
 /// Makes the checks that cuda.h lists, for the 128-byte swizzle.
@@ -85,19 +137,133 @@ CUresult cuTensorMapEncodeTiled(
     std::printf(" (%u of %lu by %lu)", box[dim], sizes[dim], stride);
   }
   std::printf("\n");
-  return isValid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  return require(isValid);
+}
+
+// Streams and launches.
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  *stream = reinterpret_cast<CUstream>(captureStream);
+  return require(flags == CU_STREAM_NON_BLOCKING);
+}
+
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream) { return require(true); }
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  *id = std::hash<std::string>()(getName(stream));
+  return require(true);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  *status = std::strcmp(getName(stream), "capturing") == 0
+                ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                : CU_STREAM_CAPTURE_STATUS_NONE;
+  return require(true);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  captured = new CUgraph_st;
+  return require(getName(stream) == captureStream);
+}
+
+CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
+  *graph = captured;
+  captured = nullptr;
+  return require(*graph);
 }
 
 /// The parameters are printed as if they were two buffers of floats and a
 /// scalar.
+static Work makeLaunch(const CUDA_KERNEL_NODE_PARAMS &given) {
+  const float *first = *static_cast<float **>(given.kernelParams[0]);
+  int64_t scalar = *static_cast<int64_t *>(given.kernelParams[2]);
+  return [=](const char *stream) {
+    std::printf("%s<<<%u, %u, %u, %s>>>(first element %g, scalar %ld)\n",
+                reinterpret_cast<char *>(given.func), given.gridDimX,
+                given.blockDimX, given.sharedMemBytes, stream, *first, scalar);
+  };
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
                         unsigned, unsigned threads, unsigned, unsigned,
                         unsigned sharedBytes, CUstream stream,
                         void **parameters, void **) {
-  std::printf("%s<<<%u, %u, %u, %s>>>(first element %g, scalar %ld)\n",
-              reinterpret_cast<char *>(function), blocks, threads, sharedBytes,
-              reinterpret_cast<char *>(stream),
-              **static_cast<float **>(parameters[0]),
-              *static_cast<int64_t *>(parameters[2]));
-  return depth == 0 ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+  makeLaunch({function, blocks, 1, 1, threads, 1, 1, sharedBytes, parameters,
+              nullptr, nullptr, nullptr})(getName(stream));
+  return require(true);
+}
+
+// Graphs. A node is its number plus one, and must follow the node before it.
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned) {
+  *graph = new CUgraph_st;
+  return require(true);
+}
+
+static CUresult addNode(CUgraphNode *node, CUgraph graph,
+                        const CUgraphNode *after, size_t count, Work work) {
+  size_t earlier = graph->nodes.size();
+  bool isChained =
+      earlier == 0 ? count == 0
+                   : count == 1 && reinterpret_cast<size_t>(*after) == earlier;
+  graph->nodes.push_back(std::move(work));
+  *node = reinterpret_cast<CUgraphNode>(earlier + 1); // NOLINT(*-no-int-to-ptr)
+  return require(isChained);
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph,
+                              const CUgraphNode *after, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *parameters) {
+  return addNode(node, graph, after, count, makeLaunch(*parameters));
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph graph,
+                              const CUgraphNode *after, size_t count,
+                              const CUDA_MEMSET_NODE_PARAMS *given, CUcontext) {
+  return addNode(node, graph, after, count,
+                 makeClearing(given->width * given->height * given->elementSize,
+                              given->value));
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph,
+                                  const CUgraphNode *after, size_t count,
+                                  CUgraph child) {
+  return addNode(node, graph, after, count,
+                 [copy = *child](const char *stream) {
+                   for (const Work &work : copy.nodes)
+                     work(stream);
+                 });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
+                                     unsigned long long) {
+  std::printf("instantiate %zu nodes\n", graph->nodes.size());
+  *executable = new CUgraphExec_st{*graph};
+  return require(true);
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable,
+                                        CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *given) {
+  executable->nodes.at(reinterpret_cast<size_t>(node) - 1) = makeLaunch(*given);
+  return require(true);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  std::printf("replay on %s\n", getName(stream));
+  for (const Work &work : executable->nodes)
+    work("a graph");
+  return require(true);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  std::printf("destroy a graph\n");
+  delete executable;
+  return CUDA_SUCCESS;
 }

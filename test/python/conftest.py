@@ -4,7 +4,7 @@ import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 
 from harness import Harness
-from torch_xopt import compile_fx
+from torch_xopt import compile_fx, toolchain
 from torch_xopt.executable import Executable
 from torch_xopt.host import Host
 
@@ -25,11 +25,25 @@ def emulator_only(device):
 
 
 @pytest.fixture(autouse=True)
+def cache_folder(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XOPT_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def _fresh_state(device):
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    calls, run = [], toolchain._run
+    monkeypatch.setattr(toolchain, "_run", lambda *args: calls.append(args) or run(*args))
+    return calls
 
 
 @pytest.fixture(params=[torch.no_grad, torch.inference_mode])

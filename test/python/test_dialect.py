@@ -1,6 +1,5 @@
 """Runs the ops that no ATen graph needs, written by hand."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,8 @@ UNIFIED_ATTENTION = (Path(__file__).parents[1] / "Inputs/unified-attention.mlir"
 
 
 def load(text, device):
-    with toolchain.compile_bundle(text, device, Options()) as bundle:
-        program = _runtime.load(os.fsencode(bundle), 0, torch.Tensor)
+    bundle = toolchain.compile_bundle(text, toolchain.Target.of(device), Options())
+    program = _runtime.load(*bundle, 0, True, torch.Tensor)
     return lambda *args: _runtime.run(program, Host(args[0].device, [], []), list(args))
 
 
@@ -123,12 +122,10 @@ def test_the_emulator_catches_a_stray_access(xopt, emulator_only):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a driver")
-def test_a_missing_driver_is_named(tmp_path):
-    toolchain._run(
-        UNIFIED_ATTENTION, ["--emit=bundle", f"--ptxas={toolchain.find_ptxas()}"], tmp_path
-    )
+def test_a_missing_driver_is_named():
+    bundle = toolchain.compile_bundle(UNIFIED_ATTENTION, toolchain.Target("sm_90a"), Options())
     with pytest.raises(RuntimeError, match="NVIDIA driver"):
-        _runtime.load(os.fsencode(tmp_path), 0, torch.Tensor)
+        _runtime.load(*bundle, 0, True, torch.Tensor)
 
 
 def test_an_old_gpu_is_named(monkeypatch):

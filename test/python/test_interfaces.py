@@ -156,7 +156,7 @@ class TestImportFx:
             make_fx(lambda x, y: (x.t(), y.add_(1).sum()))(torch.ones(2, 3), torch.ones(2))
         )
         assert "xopt.updates = 1" in text
-        assert len(compiles(text)["results"]) == 2
+        assert len(compiles(text)["entries"][0]["results"]) == 2
 
     @pytest.mark.parametrize("library", ["cudnn", "efficient", "flash"])
     def test_each_gpu_library_s_attention(self, library):

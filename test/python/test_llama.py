@@ -1,28 +1,11 @@
 import pytest
 import torch
-from transformers import CompileConfig, LlamaConfig, LlamaForCausalLM, StaticCache
+from transformers import CompileConfig, StaticCache
 
 import torch_xopt
+from models import build_llama
 
 pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
-
-
-def build(device, dtype=torch.float32, layers=2, attention="sdpa"):
-    config = LlamaConfig(
-        vocab_size=256,
-        hidden_size=64,
-        intermediate_size=176,
-        num_hidden_layers=layers,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        initializer_range=0.15,
-        attn_implementation=attention,
-    )
-    model = LlamaForCausalLM(config).to(device, dtype).eval()
-    for name, parameter in model.named_parameters():
-        if "norm" in name:
-            parameter.uniform_(0.5, 1.5)
-    return model
 
 
 def decode(model, forward, tokens, prompt_length):
@@ -45,7 +28,7 @@ def assert_is_fused(report, layers):
     ("batch", "prompt_length", "attention"), [(1, 7, "sdpa"), (3, 20, "sdpa"), (1, 7, "eager")]
 )
 def test_f32_is_like_eager(xopt, batch, prompt_length, attention):
-    model = build(xopt.device, attention=attention)
+    model = build_llama(xopt.device, attention=attention)
     tokens = xopt.randint(0, 256, batch, prompt_length + 4)
     actual = decode(
         model, torch.compile(model.forward, backend="xopt", fullgraph=True), tokens, prompt_length
@@ -57,7 +40,7 @@ def test_f32_is_like_eager(xopt, batch, prompt_length, attention):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_16_bits_are_as_close_to_float64_as_eager(xopt, dtype):
-    model, tokens = build(xopt.device, dtype), xopt.randint(0, 256, 1, 24)
+    model, tokens = build_llama(xopt.device, dtype), xopt.randint(0, 256, 1, 24)
     ours = decode(model, torch.compile(model.forward, backend="xopt", fullgraph=True), tokens, 7)
     eager = decode(model, model.forward, tokens, 7)
     exact = decode(model, model.double().forward, tokens, 7)
@@ -69,7 +52,7 @@ def test_16_bits_are_as_close_to_float64_as_eager(xopt, dtype):
 
 def test_deeper_models_need_no_more_kernels(device):
     def explain(layers):
-        model = build(device, torch.bfloat16, layers)
+        model = build_llama(device, torch.bfloat16, layers)
         cache = StaticCache(model.config, max_cache_len=32)
         token = torch.ones(1, 1, dtype=torch.int64, device=device)
         model(token, past_key_values=cache)
@@ -82,7 +65,7 @@ def test_deeper_models_need_no_more_kernels(device):
 
 
 def test_generate_with_a_compile_config(xopt):
-    model, prompt = build(xopt.device), xopt.randint(3, 256, 1, 5)
+    model, prompt = build_llama(xopt.device), xopt.randint(3, 256, 1, 5)
     config = CompileConfig(backend="xopt", fullgraph=True)
     config._compile_all_devices = True
     settings = {"max_new_tokens": 8, "do_sample": False, "cache_implementation": "static"}

@@ -51,6 +51,10 @@ def test_the_attention_benchmark():
     assert [output.count(name) for name in ("xopt paged", "xopt dense", "Flash")] == [4, 2, 2]
 
 
+def test_the_startup_benchmark():
+    assert "from load to the first result" in run("benchmarks/startup.py", "--without-inductor")
+
+
 def test_the_custom_op_example():
     output = run("examples/custom_op.py")
     assert "[50.0, 50.0, 50.0]" in output

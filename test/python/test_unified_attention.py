@@ -164,11 +164,11 @@ def test_other_strides_and_unaligned_tensors(xopt):
     batch.check(unified_attention(*batch.arguments))
 
 
-def test_one_dynamic_trace_serves_every_mix(xopt):
+def test_one_dynamic_trace_serves_every_mix(xopt, cache_folder):
     compiled = torch.compile(lambda *x: unified_attention(*x), backend="xopt", dynamic=True)
     for requests in ([(1, 300), (1, 20), (5, 5)] * 2, MIXED, [(70, 70), (2, 90)]):
         run(xopt, Model(), requests, function=compiled)
-    assert len(set(map(id, xopt.ran))) == 1
+    assert len(list(cache_folder.iterdir())) == 1
 
 
 def test_the_cache_write_joins_the_product_before_it(xopt):

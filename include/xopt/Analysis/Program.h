@@ -8,12 +8,17 @@
 
 namespace mlir::xopt {
 
-/// Returns the module's one function, having checked what
-/// `xopt-verify-program` describes. Reports a failure itself.
-FailureOr<func::FuncOp> getProgram(ModuleOp module);
+/// Checks what `xopt-verify-program` describes, and reports a failure itself.
+LogicalResult verifyEntry(func::FuncOp entry);
 
-/// The same, for a program that `xopt-fuse` has divided into steps.
-FailureOr<func::FuncOp> getFusedProgram(ModuleOp module);
+/// Checks each entry of the module, and then runs `body` on it. The dynamic
+/// entry comes first.
+LogicalResult forEachEntry(ModuleOp module,
+                           function_ref<LogicalResult(func::FuncOp)> body);
+
+/// The same, for entries that `xopt-fuse` has divided into steps.
+LogicalResult forEachFusedEntry(ModuleOp module,
+                                function_ref<LogicalResult(func::FuncOp)> body);
 
 /// The checks of ops and types, for any function on tensors.
 LogicalResult verifyTensorFunction(func::FuncOp function);

@@ -12,6 +12,15 @@
 
 namespace mlir::xopt {
 
+/// The rows of a product's left operand, of a row op, or of one of attention's
+/// requests for one kv head. Null for any other op.
+AffineExpr getRows(Operation *op);
+/// That count if it is fixed, or else the op's `kMostRowsAttr`.
+std::optional<int64_t> getMostRows(Operation *op);
+
+/// Past this many rows, multiply-adds rather than memory set a product's pace.
+constexpr int64_t kMaxVectors = 4;
+
 /// Every root has `count` elements. Each is computed on its own or, for a
 /// rotary embedding, with the one `pairDistance` away, so that both can be
 /// overwritten.
@@ -47,6 +56,7 @@ struct MatvecSection {
 /// and an epilogue that computes the roots.
 struct MatvecSchedule {
   Value vectors;
+  int64_t mostVectors = 0;
   /// Set if each block computes the vectors into shared memory first.
   std::optional<RowSchedule> prologue;
   SmallVector<MatvecSection> sections;
@@ -68,10 +78,15 @@ using Schedule =
 
 std::optional<Schedule> getSchedule(const Kernel &kernel);
 
-/// The elements of the roots' domains that one item of a section covers. Each
-/// `tensor` is a root.
-SmallVector<Element> getOutputs(IndexSpace &space, const MatvecSection &section,
-                                AffineExpr item);
+/// How many vectors a root of a section has. Each gets a thread of its own.
+AffineExpr countVectors(const MatvecSection &section, Value root);
+
+/// The elements of the roots' domains that one thread stores for one item of a
+/// section. Each `tensor` is a root. `addVector` gives the thread's vector
+/// among so many, and is by default a new dim.
+SmallVector<Element>
+getOutputs(IndexSpace &space, const MatvecSection &section, AffineExpr item,
+           function_ref<AffineExpr(AffineExpr)> addVector = nullptr);
 
 /// An element of a product, with its row and column.
 struct Sum {

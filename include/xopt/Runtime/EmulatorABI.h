@@ -12,6 +12,8 @@ namespace xopt {
 struct KernelParameter {
   int64_t value;
   int64_t bytes;
+
+  bool operator==(const KernelParameter &) const = default;
 };
 
 /// The instructions that the emulator runs itself, since they involve other

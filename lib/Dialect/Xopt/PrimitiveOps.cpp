@@ -38,6 +38,8 @@ static LogicalResult verifyAddressing(Operation *op, Value domain, Value target,
     (falls ? low : high)[dim] = extent - 1;
   }
   AffineExpr count = getNumElements(target);
+  if (count == 0 && !llvm::all_of(extents, llvm::IsaPred<AffineConstantExpr>))
+    return success();
   for (const Exprs &corner : {low, high}) {
     AffineExpr reached = space.substitute(position, corner);
     if (space.isLess(reached, space.constant(0)) ||

@@ -59,6 +59,10 @@ static LogicalResult verifyStrideList(Operation *op, TypeRange types,
 }
 
 LogicalResult CallOp::verify() {
+  if (getCapturable() &&
+      (llvm::any_of(getOperandTypes(), llvm::IsaPred<ObjectType>) ||
+       llvm::any_of(getResultTypes(), llvm::IsaPred<ObjectType>)))
+    return emitOpError("expected a capturable call to have only tensors");
   if (ArrayAttr windows = getWindowsAttr()) {
     for (auto window : windows.getAsRange<WindowAttr>()) {
       if (!getTiedOperand(window.getResult()))

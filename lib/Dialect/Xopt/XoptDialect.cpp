@@ -188,6 +188,12 @@ LogicalResult XoptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[index];
   if (attr.getName() == kStridesAttr)
     return verifyStridesAttr(op, type, attr.getValue());
+  if (auto dims = dyn_cast<DenseI64ArrayAttr>(attr.getValue());
+      dims && attr.getName() == kBucketedAttr && isa<RankedTensorType>(type) &&
+      llvm::all_of(dims.asArrayRef(), [&](int64_t dim) {
+        return dim >= 0 && dim < cast<ShapedType>(type).getRank();
+      }))
+    return success();
   if (attr.getName() == kUnalignedAttr ||
       (attr.getName() == kNameAttr && isa<StringAttr>(attr.getValue())) ||
       (attr.getName() == kSymbolAttr && type.isIndex() &&

@@ -60,9 +60,10 @@ void xopt::emitKernel(KernelContext context,
   b.setLoc(schedule.op->getLoc());
   std::unique_ptr<Batch> batch =
       Batch::create(b, context.evaluator, schedule.op);
-  AffineExpr mostRows = b.space.simplify(batch->mostQueries * batch->group);
+  AffineExpr mostRows = getRows(schedule.op);
   AffineExpr fragment = b.space.constant(kFragmentRows);
-  bool hasLarge = !b.space.isLess(mostRows, fragment + 1);
+  bool hasLarge =
+      getMostRows(schedule.op).value_or(kFragmentRows + 1) > kFragmentRows;
   bool hasSmall = !batch->isUniform || !b.space.isLess(fragment, mostRows);
 
   std::optional<Tiling> warpgroups;

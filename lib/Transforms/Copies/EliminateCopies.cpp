@@ -281,12 +281,14 @@ struct EliminateCopies : impl::EliminateCopiesBase<EliminateCopies> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getFusedProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    if (!(*program)->hasAttr(kInPlaceAttr))
-      CopyEliminator(*program, keepCopies).run();
-    (*program)->setAttr(kInPlaceAttr, UnitAttr::get(&getContext()));
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      if (!program->hasAttr(kInPlaceAttr))
+        CopyEliminator(program, keepCopies).run();
+      program->setAttr(kInPlaceAttr, UnitAttr::get(&getContext()));
+      return success();
+    };
+    if (failed(forEachFusedEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

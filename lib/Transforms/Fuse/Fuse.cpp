@@ -74,35 +74,36 @@ private:
 
 struct Fuse : impl::FuseBase<Fuse> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    for (Operation &op : program->front()) {
-      if (isa<UnifiedAttentionOp, FusedAddRmsNormOp>(op)) {
-        op.emitOpError("must be split by xopt-decompose before it is fused");
-        return signalPassFailure();
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      for (Operation &op : program.front()) {
+        if (isa<UnifiedAttentionOp, FusedAddRmsNormOp>(op))
+          return op.emitOpError(
+              "must be split by xopt-decompose before it is fused");
       }
-    }
-    (*program)->removeAttr(kInPlaceAttr);
-    simplify(*program);
-    prepareBoundaries(*program);
-    Clustering clustering = growClusters(*program);
-    mergeClusters(*program, clustering);
+      program->removeAttr(kInPlaceAttr);
+      simplify(program);
+      prepareBoundaries(program);
+      Clustering clustering = growClusters(program);
+      mergeClusters(program, clustering);
 
-    SmallVector<FusionOp> fusions;
-    for (const Cluster &cluster : clustering.clusters)
-      fusions.push_back(FusionBuilder(cluster).build());
-    for (auto [cluster, fusion] : llvm::zip(clustering.clusters, fusions))
-      for (auto [root, result] :
-           llvm::zip(cluster.kernel.roots, fusion.getResults()))
-        root.replaceAllUsesWith(result);
-    for (Operation &op :
-         llvm::make_early_inc_range(llvm::reverse(program->front()))) {
-      if (!clustering.kept.contains(&op) && !isa<FusionOp>(op)) {
-        op.dropAllUses();
-        op.erase();
+      SmallVector<FusionOp> fusions;
+      for (const Cluster &cluster : clustering.clusters)
+        fusions.push_back(FusionBuilder(cluster).build());
+      for (auto [cluster, fusion] : llvm::zip(clustering.clusters, fusions))
+        for (auto [root, result] :
+             llvm::zip(cluster.kernel.roots, fusion.getResults()))
+          root.replaceAllUsesWith(result);
+      for (Operation &op :
+           llvm::make_early_inc_range(llvm::reverse(program.front()))) {
+        if (!clustering.kept.contains(&op) && !isa<FusionOp>(op)) {
+          op.dropAllUses();
+          op.erase();
+        }
       }
-    }
+      return success();
+    };
+    if (failed(forEachEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

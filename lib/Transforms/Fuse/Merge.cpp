@@ -41,7 +41,10 @@ static std::optional<Kernel> tryMerge(const Cluster &first,
                                       const Cluster &second) {
   const Kernel &early = first.kernel, &late = second.kernel;
   // Every root is held in registers until all are computed.
-  constexpr size_t kMaxRoots = 4, kMaxScalarRoots = 32;
+  constexpr size_t kMaxRoots = 4, kMaxScalarRoots = 128;
+  // A kernel has 4 KB of parameters, and a root that updates takes two
+  // pointers.
+  constexpr size_t kMaxPointers = 400;
   Kernel merged = early;
   merged.ops.insert_range(late.ops);
   llvm::append_range(merged.roots, late.roots);
@@ -56,6 +59,9 @@ static std::optional<Kernel> tryMerge(const Cluster &first,
     return llvm::any_of(kernel.ops, llvm::IsaPred<MatmulOp>);
   };
   if (merged.roots.size() > (isScalar ? kMaxScalarRoots : kMaxRoots) ||
+      first.getInputs().size() + second.getInputs().size() +
+              2 * merged.roots.size() >
+          kMaxPointers ||
       hasProduct(early) != hasProduct(late) ||
       llvm::any_of(merged.ops, isReported) || !getSchedule(merged))
     return std::nullopt;

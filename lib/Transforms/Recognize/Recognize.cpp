@@ -10,17 +10,19 @@ namespace mlir::xopt {
 namespace {
 struct Recognize : impl::RecognizeBase<Recognize> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> program = getProgram(getOperation());
-    if (failed(program))
-      return signalPassFailure();
-    // Equal values have to be one value before patterns can compare them.
-    simplify(*program);
-    RewritePatternSet patterns(&getContext());
-    populateNormPatterns(patterns);
-    populateRotaryPatterns(patterns);
-    populateActivationPatterns(patterns);
-    populateAttentionPatterns(patterns);
-    simplify(*program, std::move(patterns));
+    auto run = [&](func::FuncOp program) -> LogicalResult {
+      // Equal values have to be one value before patterns can compare them.
+      simplify(program);
+      RewritePatternSet patterns(&getContext());
+      populateNormPatterns(patterns);
+      populateRotaryPatterns(patterns);
+      populateActivationPatterns(patterns);
+      populateAttentionPatterns(patterns);
+      simplify(program, std::move(patterns));
+      return success();
+    };
+    if (failed(forEachEntry(getOperation(), run)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from .. import _torch
-from .symbols import Size, Symbols, get_row_major_strides, get_static, is_same
+from .symbols import Size, Symbols, get_row_major_strides, get_static, is_broadcast, is_same
 
 ELEMENT_TYPES = {
     torch.float32: "f32",
@@ -213,9 +213,10 @@ class Builder:
         """Broadcasts, and renames sizes that only a guard makes equal."""
         if is_same(source.sizes, sizes):
             return source
-        pairs = zip(source.sizes, get_row_major_strides(source.sizes), strict=True)
-        strides = [0 if get_static(size) == 1 else stride for size, stride in pairs]
-        return self.view(source, sizes, [0] * (len(sizes) - len(strides)) + strides)
+        added = len(sizes) - len(source.sizes)
+        triples = zip(source.sizes, sizes[added:], get_row_major_strides(source.sizes), strict=True)
+        strides = [0 if is_broadcast(size, to) else stride for size, to, stride in triples]
+        return self.view(source, sizes, [0] * added + strides)
 
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
         def convert(op: str, to: torch.dtype) -> Value:

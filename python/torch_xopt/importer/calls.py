@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,30 @@ from .. import _torch
 from .._torch import pytree
 from .builder import Builder, Object, UnsupportedError, Value, join_names, join_types, quote
 from .mutations import get_updated_bases, mutate
-from .replay import Frame, Thunk, read, replay
-from .symbols import Symbolic, get_row_major_strides, get_strides
+from .replay import Frame, Recipe, replay
+from .symbols import Symbolic, get_expr, get_row_major_strides, get_strides
 from .views import get_base, get_viewed, locate
+
+# The ops that may be recorded in a CUDA graph.
+CAPTURABLE: set[_torch.OpOverload] = set()
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
     name: str
-    # Returns the results that are not updates of operands.
-    run: Callable[[Frame], list[Any]]
+    recipe: Recipe
+    # Which leaves of its value are results, rather than constants or updates of operands.
+    results: list[int]
+    # Why it cannot be part of a CUDA graph, if it cannot.
+    obstacle: str | None
+
+    @functools.cached_property
+    def _function(self) -> Callable[[Frame], Any]:
+        return self.recipe.compile()
+
+    def run(self, frame: Frame) -> list[Any]:
+        values = pytree.tree_leaves(self._function(frame))
+        return [values[i] for i in self.results]
 
 
 def _get_name(node: fx.Node) -> str:
@@ -39,14 +54,14 @@ class CallBuilder:
         self._get = get
         self._operands = get_updated_bases(node)
 
-    def _find(self, node: fx.Node) -> Thunk | None:
+    def _find(self, node: fx.Node) -> Recipe | None:
         if get_viewed(node):
             return None
         if not isinstance(self._get(node), Value | Object):
             return replay(self._get(node), self._b.symbols, self._find)
         if node not in self._operands:
             self._operands.append(node)
-        return read(self._operands.index(node))
+        return Recipe("values", self._operands.index(node))
 
     def _spell_strides(
         self, value: Value | Object, fake: Any, *, only_if_dense: bool = False
@@ -74,13 +89,32 @@ class CallBuilder:
                 )
         return windows if len(windows) == len(views) and base not in views else []
 
+    def _find_obstacle(self, recipe: Recipe, values: list[Value | Object]) -> str | None:
+        if recipe.detail not in CAPTURABLE:
+            return "it is not declared capturable"
+        tensors = [x for x in values if isinstance(x, Value)]
+        if len(tensors) < len(values):
+            return "it takes or gives a value that kernels cannot"
+        # A graph is recorded for the sizes of its operands.
+        sizes = {get_expr(size) for x in tensors for size in x.sizes}
+        scalars = [
+            self._b.symbols.get_requested(x.detail) for x in recipe.walk() if x.kind == "scalars"
+        ]
+        if not all(x in sizes or x.free_symbols <= sizes for x in scalars):
+            return "it takes a Python number that may change"
+        return None
+
     def build(self, index: int, reason: str) -> tuple[Call, Any]:
         """Returns the call, and its results in the form of the node's value."""
         b, node = self._b, self._node
-        function: Any = node.target
         bases = get_updated_bases(node)
-        arguments = (node.args[0], (), *node.args[2:]) if function is mutate else node.args
-        args, kwargs = (replay(x, b.symbols, self._find) for x in (arguments, node.kwargs))
+        parts: Any = node.args
+        function, *arguments = (
+            (parts[0].function, *parts[2:])
+            if node.target is mutate
+            else (node.target, parts, node.kwargs)
+        )
+        recipe = Recipe("call", function, [replay(x, b.symbols, self._find) for x in arguments])
 
         fakes, structure = pytree.tree_flatten(node.meta.get("val"))
         entries = list(fakes)
@@ -110,19 +144,17 @@ class CallBuilder:
                 entries[first_base + operand] = results[-1]
                 ties.append(operand)
 
-        def run(frame: Frame) -> list[Any]:
-            values = pytree.tree_leaves(function(*args(frame), **kwargs(frame)))
-            return [values[i] for i in fresh]
-
         operands = [self._get(x) for x in self._operands]
+        call = Call(_get_name(node), recipe, fresh, self._find_obstacle(recipe, operands + results))
         strides = [self._spell_strides(self._get(x), x.meta.get("val")) for x in self._operands]
         lists = {"operand_strides": strides, "result_strides": result_strides, "windows": windows}
         attributes = ", ".join(f"{key} = [{', '.join(x)}]" for key, x in lists.items() if x)
         b.write(
             (f"{join_names(results)} = " if results else "")
-            + f"xopt.call {quote(_get_name(node))} id {index} ({join_names(operands)})"
+            + ("xopt.call" if call.obstacle else "xopt.call capturable")
+            + f" {quote(call.name)} id {index} ({join_names(operands)})"
             + (f" ties {ties}" if len(ties) > len(fresh) else "")
             + f" because {quote(reason)} {{{attributes}}}"
             + f" : ({join_types(operands)}) -> ({join_types(results)})"
         )
-        return Call(_get_name(node), run), structure.unflatten(entries)
+        return call, structure.unflatten(entries)

@@ -1,7 +1,7 @@
 """Walks an FX graph, and gives it a signature."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -10,11 +10,11 @@ from torch import fx
 from .. import _torch
 from .._torch import pytree
 from . import mutations
-from .builder import Builder, Object, Value, join_names, join_types, quote
+from .builder import ELEMENT_TYPES, Builder, Object, Value, join_names, join_types, quote
 from .nodes import NodeImporter, get_origin
-from .program import Declaration, ImportedGraph
-from .replay import Thunk, read, replay
-from .symbols import Symbolic, get_row_major_strides, get_static, get_strides, is_same
+from .program import Declaration, ImportedGraph, Place
+from .replay import Recipe, replay
+from .symbols import Symbolic, get_expr, get_row_major_strides, get_static, get_strides, is_same
 from .views import aten, get_viewed, make_offsets_relative
 
 # Each replaces subgraphs in place, before a graph is imported.
@@ -38,8 +38,14 @@ def _copy_and_rewrite(module: fx.GraphModule) -> fx.Graph:
 
 
 class _Importer:
-    def __init__(self, module: fx.GraphModule, names: Sequence[str]) -> None:
-        self._module = module
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        names: Sequence[str],
+        loose: Collection[int],
+        bucketed: Sequence[tuple[int, int]],
+    ) -> None:
+        self._module, self._loose, self._bucketed = module, loose, bucketed
         self._graph = graph = _copy_and_rewrite(module)
         gpus = (x.device for x in _get_fakes(graph) if isinstance(x, torch.Tensor) and x.is_cuda)
         self._b = Builder(next(gpus, torch.device("cpu")), _get_fake_mode(graph))
@@ -63,12 +69,18 @@ class _Importer:
 
     def _add_argument(self, node: fx.Node, fake: Any) -> None:
         b, index = self._b, len(self._arguments)
-        why = b.get_obstacle(fake)
+        why = (
+            "it takes an argument that may be any tensor"
+            if index in self._loose
+            else b.get_obstacle(fake)
+        )
         value = b.declare_object(why) if why else b.declare(fake.dtype, fake.shape)
         attributes = [f"xopt.name = {quote(self._names.get(node, node.name))}"]
         if not why:
             b.symbols.add_buffer(fake)
             attributes += self._spell_strides(fake)
+            if dims := [str(dim) for each, dim in self._bucketed if each == index]:
+                attributes.append(f"xopt.bucketed = array<i64: {', '.join(dims)}>")
         self._arguments.append((f"{value.name}: {value.type}", attributes))
         self._argument_of[node] = index
         self._nodes.entries[node] = fake if isinstance(fake, Symbolic | int | float) else value
@@ -104,7 +116,7 @@ class _Importer:
             if not get_viewed(node) and not is_unused_part:
                 self._nodes.get(mutations.normalize(node))
 
-    def _import_outputs(self, whole: bool) -> tuple[list[fx.Node], Thunk]:
+    def _import_outputs(self, whole: bool) -> tuple[list[fx.Node], Recipe, list[Place] | None]:
         """Returns the nodes that the program returns, and how the outputs follow from them."""
         outputs = self._graph.output_node().args[0]
         # After an update, functionalization goes on with the new value in place of the input.
@@ -115,10 +127,9 @@ class _Importer:
             inputs.setdefault(source, inputs[target])
         results: list[fx.Node] = []
 
-        def find(node: fx.Node) -> Thunk | None:
+        def find(node: fx.Node) -> Recipe | None:
             if node in inputs and not whole:
-                index = inputs[node]
-                return lambda frame: frame.values[len(results) + index]
+                return Recipe("inputs", inputs[node])
             if get_viewed(node) and not whole:
                 return None
             entry = self._nodes.get(node)
@@ -126,15 +137,32 @@ class _Importer:
                 return replay(entry, self._b.symbols, find)
             if node not in results:
                 results.append(node)
-            return read(results.index(node))
+            return Recipe("values", results.index(node))
 
-        return results, replay(outputs, self._b.symbols, find)
+        recipe = replay(outputs, self._b.symbols, find)
+        nodes = [x for x in pytree.tree_leaves(outputs) if isinstance(x, fx.Node)]
+        if whole or any(self._b.get_obstacle(x.meta.get("val")) for x in nodes):
+            return results, recipe, None
+        return results, recipe, [self._place(x, find) for x in nodes]
+
+    def _place(self, output: fx.Node, find: Callable[[fx.Node], Any]) -> Place:
+        base = output
+        while not (found := find(base)):
+            base = get_viewed(base) or base
+        view, whole = output.meta["val"], base.meta["val"]
+        offset = (
+            get_expr(view.storage_offset()) * view.itemsize
+            - get_expr(whole.storage_offset()) * whole.itemsize
+        )
+        spell = self._b.symbols.to_formula
+        sizes, strides = ([spell(get_expr(n)) for n in x] for x in (view.shape, view.stride()))
+        return Place(found, ELEMENT_TYPES[view.dtype], sizes, strides, spell(offset))
 
     def run(self, whole: bool) -> ImportedGraph:
         b = self._b
         for node in self._graph.nodes:
             self._visit(node)
-        returned, get_outputs = self._import_outputs(whole)
+        returned, outputs, places = self._import_outputs(whole)
 
         values = [self._nodes.get(node) for node in returned]
         results: list[Declaration] = []
@@ -153,18 +181,19 @@ class _Importer:
         return ImportedGraph(
             device=b.device,
             constants=self._constants,
-            get_scalars=b.symbols.compile_scalars(),
+            scalars=b.symbols.get_scalars(),
             symbol_scalars=list(passed.values()),
             calls=self._nodes.calls,
-            get_outputs=get_outputs,
+            outputs=outputs,
+            places=places,
             tensors=[
                 i for x, i in self._argument_of.items() if isinstance(self._nodes.get(x), Value)
             ],
             updated=[self._argument_of[node.all_input_nodes[0]] for node in self._updates],
-            offsets={
-                self._argument_of[x]: (self._names[x], offset)
+            offsets=[
+                (self._argument_of[x], self._names[x], offset)
                 for x, offset in self._offsets.items()
-            },
+            ],
             arguments=self._arguments + symbols,
             results=results,
             body=b.lines,
@@ -172,19 +201,26 @@ class _Importer:
 
 
 def import_graph(
-    module: fx.GraphModule, names: Sequence[str] = (), *, whole: bool = False
+    module: fx.GraphModule,
+    names: Sequence[str] = (),
+    *,
+    whole: bool = False,
+    loose: Collection[int] = (),
+    bucketed: Sequence[tuple[int, int]] = (),
 ) -> ImportedGraph:
     """`module` is functional, but for a closing `copy_` into each input that it updates.
 
     `names` are the inputs' names in messages. With `whole`, the program returns every tensor of
-    the output itself; otherwise views and inputs are left to `get_outputs`.
+    the output itself; otherwise views and inputs are left to `outputs`. The inputs in `loose` only
+    reach calls, and are passed on unchecked. `bucketed` has the inputs and dimensions that pick
+    the bucket.
     """
     env = _get_fake_mode(module.graph).shape_env
     solved = env.replacements if env else {}
     with torch.no_grad(), _torch.enable_python_dispatcher():
         while True:
             before = len(solved)
-            graph = _Importer(module, names).run(whole)
+            graph = _Importer(module, names, loose, bucketed).run(whole)
             # A guard that solves a symbol outdates the types that were already written.
             if len(solved) == before:
                 return graph

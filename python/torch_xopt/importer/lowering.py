@@ -100,7 +100,7 @@ class _Decomposer(_torch.TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if _torch.is_composite(op):
+        if op.namespace == "aten" and _torch.can_decompose(op):
             with self:
                 return op.decompose(*args, **kwargs)
         if op is aten.copy_.default:

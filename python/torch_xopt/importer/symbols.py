@@ -1,13 +1,15 @@
 """PyTorch's symbolic sizes, as the dialect's expressions and as Python."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import _torch
+from .formulas import Formula, to_formula
 
 Size = int | torch.SymInt
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
@@ -27,6 +29,18 @@ def get_static(size: Size) -> int | None:
 def is_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
     """Unlike `==`, this adds no guard."""
     return [*map(get_expr, a)] == [*map(get_expr, b)]
+
+
+def is_broadcast(size: Size, to: Size) -> bool:
+    """Guards the answer, since not every op's tracing has: a symbolic size may be 1."""
+    if statically_known_true(size == 1):
+        return True
+    if size == to:
+        return False
+    if size == 1:
+        return True
+    found, expected = map(_torch.get_hint, (size, to))
+    raise RuntimeError(f"xopt: cannot broadcast a size of {found} to {expected}")
 
 
 def get_row_major_strides(sizes: Sequence[Size]) -> list[Size]:
@@ -55,20 +69,20 @@ class Symbols:
     """
 
     def __init__(self) -> None:
-        self._sources: dict[sympy.Expr, str] = {}
+        self._sources: dict[sympy.Expr, Formula] = {}
         self._read_by_runtime: set[sympy.Expr] = set()
         self._numbers: dict[sympy.Expr, int] = {}
         self._scalars: dict[sympy.Expr, int] = {}
 
     def add_input(self, index: int, value: Any) -> None:
-        found: dict[str, Any] = {"": value}
+        found: list[tuple[Any, Formula]] = [(value, ["input", index])]
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            found = {f".size({dim})": size for dim, size in enumerate(value.shape)}
-            found |= {f".stride({dim})": stride for dim, stride in enumerate(value.stride())}
-            found[".storage_offset()"] = value.storage_offset()
-        for accessor, size in found.items():
+            found = [(size, ["size", index, dim]) for dim, size in enumerate(value.shape)]
+            found += [(stride, ["stride", index, dim]) for dim, stride in enumerate(value.stride())]
+            found.append((value.storage_offset(), ["offset", index]))
+        for size, source in found:
             if isinstance(size, Symbolic) and get_expr(size).free_symbols:
-                self._sources.setdefault(get_expr(size), f"args[{index}]{accessor}")
+                self._sources.setdefault(get_expr(size), source)
 
     def add_buffer(self, tensor: torch.Tensor) -> None:
         """Notes an argument that the runtime checks."""
@@ -125,6 +139,9 @@ class Symbols:
         """Returns where `expr` stands among the scalars that Python computes for each call."""
         return self._scalars.setdefault(expr, len(self._scalars))
 
+    def get_requested(self, index: int) -> sympy.Expr:
+        return [*self._scalars][index]
+
     def get_passed(self) -> dict[int, int]:
         """For each symbol that is passed as an argument, its scalar."""
         return {
@@ -133,14 +150,8 @@ class Symbols:
             if expr not in self._read_by_runtime
         }
 
-    def compile_scalars(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        def to_python(expr: sympy.Expr) -> str:
-            return self._sources.get(expr) or _torch.to_python(expr)
+    def to_formula(self, expr: sympy.Expr) -> Formula:
+        return to_formula(expr, self._sources)
 
-        used = {symbol for expr in self._scalars for symbol in expr.free_symbols}
-        lines = [f"{symbol} = {self._sources[symbol]}" for symbol in used & self._sources.keys()]
-        lines.append(f"return [{', '.join(map(to_python, self._scalars))}]")
-        scope: dict[str, Any] = {"math": math, "torch": torch}
-        exec("\n    ".join(["def get_scalars(args):", *lines]), scope)
-        function: Callable[[Sequence[Any]], Sequence[Any]] = scope["get_scalars"]
-        return function
+    def get_scalars(self) -> list[Formula]:
+        return [*map(self.to_formula, self._scalars)]

@@ -9,7 +9,8 @@ def Plan_Dialect : Dialect {
   let cppNamespace = "::mlir::xopt::plan";
   let summary = "What the runtime does for one call";
   let description = [{
-    A plan is a `func.func` on buffers whose ops run in order. Upstream's
+    Each entry of a plan is a `func.func` on buffers whose ops run in order.
+    Upstream's
     `memref` has no symbolic sizes, so it could not tell the runtime what to
     check or to allocate.
   }];
@@ -58,8 +59,13 @@ class Plan_Op<string mnemonic, list<Trait> traits = []>
 
 def Plan_AllocOp : Plan_Op<"alloc"> {
   let summary = "Asks the host for a buffer";
+  let description = [{
+    An `internal` buffer is kept from the host's plain calls and from the caller,
+    so the runtime may give it the same memory in every call.
+  }];
+  let arguments = (ins UnitAttr:$internal);
   let results = (outs Plan_BufferType:$result);
-  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+  let assemblyFormat = "(`internal` $internal^)? attr-dict `:` qualified(type($result))";
 }
 
 def Plan_FreeOp : Plan_Op<"free"> {
@@ -109,11 +115,14 @@ def Plan_MatmulOp : Plan_Op<"matmul"> {
 
 def Plan_CallOp : Plan_Op<"call"> {
   let summary = "An `xopt.call`, without the results that update operands";
+  let description = [{
+    A `capturable` call has no results. Its last inputs are the buffers that take them.
+  }];
   let arguments = (ins StrAttr:$callee, I64Attr:$id, Variadic<Plan_Value>:$inputs,
-                       DefaultValuedStrAttr<StrAttr, "">:$reason);
+                       DefaultValuedStrAttr<StrAttr, "">:$reason, UnitAttr:$capturable);
   let results = (outs Variadic<Plan_Value>:$outputs);
   let assemblyFormat = [{
-    $callee `id` $id ` ` `(` $inputs `)` (`because` $reason^)? attr-dict
+    (`capturable` $capturable^)? $callee `id` $id ` ` `(` $inputs `)` (`because` $reason^)? attr-dict
     `:` functional-type($inputs, $outputs)
   }];
 }

@@ -12,7 +12,8 @@ def Xopt_CallOp : Xopt_StepOp<"call"> {
     the operand that it updates, or -1; no other result shares memory with an
     operand. Tensors are row-major, unless `operand_strides` or `result_strides`
     has a non-empty entry for them. A tied result with `windows` differs from its
-    operand only within them.
+    operand only within them. A `capturable` call, which has only tensors, may be
+    recorded in a CUDA graph.
 
     ```mlir
     %out, %cache1 = xopt.call "mylib.append" id 0 (%x, %cache0) ties [-1, 1]
@@ -25,10 +26,10 @@ def Xopt_CallOp : Xopt_StepOp<"call"> {
                        OptionalAttr<TypedArrayAttrBase<Xopt_ExprsAttr, "strides">>:$operand_strides,
                        OptionalAttr<TypedArrayAttrBase<Xopt_ExprsAttr, "strides">>:$result_strides,
                        OptionalAttr<TypedArrayAttrBase<Xopt_WindowAttr, "windows">>:$windows,
-                       DefaultValuedStrAttr<StrAttr, "">:$reason);
+                       DefaultValuedStrAttr<StrAttr, "">:$reason, UnitAttr:$capturable);
   let results = (outs Variadic<AnyTypeOf<[Xopt_Tensor, Xopt_ObjectType]>>:$outputs);
   let assemblyFormat = [{
-    $callee `id` $id ` ` `(` $inputs `)` (`ties` $ties^)? (`because` $reason^)? attr-dict
+    (`capturable` $capturable^)? $callee `id` $id ` ` `(` $inputs `)` (`ties` $ties^)? (`because` $reason^)? attr-dict
     `:` functional-type($inputs, $outputs)
   }];
 }

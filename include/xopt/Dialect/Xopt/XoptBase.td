@@ -37,6 +37,7 @@ def Xopt_Dialect : Dialect {
     | `xopt.strides = #xopt.exprs<...>` | a tensor | its layout, in elements; row-major by default |
     | `xopt.unaligned` | a tensor argument | its address need not be a multiple of 16 |
     | `xopt.name = "..."` | an argument | what error messages call it |
+    | `xopt.bucketed = array<i64: ...>` | a tensor argument | these dimensions pick the bucket |
     | `xopt.symbol = n` | an `index` argument | it gives the value of symbol `n` |
     | `xopt.updates = n` | a result | it is stored in argument `n` instead of being returned |
 

@@ -17,6 +17,13 @@ constexpr StringLiteral kUnalignedAttr = "xopt.unaligned";
 constexpr StringLiteral kNameAttr = "xopt.name";
 constexpr StringLiteral kSymbolAttr = "xopt.symbol";
 constexpr StringLiteral kUpdatesAttr = "xopt.updates";
+constexpr StringLiteral kBucketedAttr = "xopt.bucketed";
+/// On an entry: the symbols that pick a bucket, and the capacities of each
+/// bucket that it serves. Set by `xopt-specialize-buckets`, as is the next.
+constexpr StringLiteral kBucketSymbolsAttr = "xopt.bucket_symbols";
+constexpr StringLiteral kBucketsAttr = "xopt.buckets";
+/// On a product, a row op or attention: a bound on its symbolic count of rows.
+constexpr StringLiteral kMostRowsAttr = "xopt.most_rows";
 /// On a function: its ties hold in memory. Set by `xopt-eliminate-copies`.
 constexpr StringLiteral kInPlaceAttr = "xopt.in_place";
 /// On a scatter or a call: its results' layouts, so that finding one does not

@@ -88,23 +88,28 @@ def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     )
 
 
+def _find_peak(x: Tensor, dim: int) -> Tensor:
+    """A softmax takes an empty dimension, and `amax` does not."""
+    return x if x.ndim and x.shape[dim] == 0 else x.amax(dim, keepdim=True)
+
+
 @decomposes(aten._softmax)
 def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     x = x.float()
-    weights = torch.exp(x - x.amax(dim, keepdim=True))
+    weights = torch.exp(x - _find_peak(x, dim))
     return weights / weights.sum(dim, keepdim=True)
 
 
 @decomposes(aten._safe_softmax)
 def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     x = x.to(dtype or x.dtype).float()
-    return _softmax(x, dim).masked_fill(x.amax(dim, keepdim=True) == -math.inf, 0)
+    return _softmax(x, dim).masked_fill(_find_peak(x, dim) == -math.inf, 0)
 
 
 @decomposes(aten._log_softmax)
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     x = x.float()
-    shifted = x - x.amax(dim, keepdim=True)
+    shifted = x - _find_peak(x, dim)
     return shifted - torch.exp(shifted).sum(dim, keepdim=True).log()
 
 

@@ -1,0 +1,28 @@
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
+
+
+def build_llama(device, dtype=torch.float32, layers=2, attention="sdpa", kind="llama", **settings):
+    config = AutoConfig.for_model(
+        kind,
+        vocab_size=256,
+        hidden_size=64,
+        intermediate_size=176,
+        num_hidden_layers=layers,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.15,
+        attn_implementation=attention,
+        **settings,
+    )
+    model = AutoModelForCausalLM.from_config(config).to(device, dtype).eval()
+    for name, parameter in model.named_parameters():
+        if "norm" in name:
+            parameter.uniform_(0.5, 1.5)
+    return model
+
+
+def new_cache(model):
+    cache = StaticCache(model.config, max_cache_len=32)
+    cache.early_initialization(1, 2, 16, model.dtype, model.device)
+    return cache
