@@ -32,7 +32,8 @@ typedef struct {
 /* `gpu` is ignored for a file that was saved for the emulator. */
 XOPT_API const char *xoptLoad(const char *path, int gpu,
                               XoptAllocator allocator, XoptModule **module);
-/* Its results must have been deleted. */
+/* Its work must be done and its results deleted. What memory it still has is
+ * released on the null stream. */
 XOPT_API void xoptUnload(XoptModule *module);
 
 /* The inputs are the tensors and integers of the arguments, and the weights. */
@@ -43,7 +44,7 @@ XOPT_API size_t xoptCountResults(const XoptModule *module);
 /* Enqueues one call on `stream`, which is a `CUstream`. Each input has strides,
  * and an integer is an int64 tensor on the CPU with no dimension. `results`
  * gets the tensors of the function's result, in order, and the caller deletes
- * each. */
+ * each while the stream still exists. */
 XOPT_API const char *xoptRun(const XoptModule *module, const DLTensor *inputs,
                              void *stream, DLManagedTensorVersioned **results);
 

@@ -35,7 +35,8 @@ std::string_view take(std::string_view &bytes, size_t count) {
 template <typename Integer>
 Integer take(std::string_view &bytes) {
   Integer value = 0;
-  std::memcpy(&value, take(bytes, sizeof(value)).data(), sizeof(value));
+  take(bytes, sizeof(value))
+      .copy(reinterpret_cast<char *>(&value), sizeof(value));
   return value;
 }
 

@@ -73,6 +73,8 @@ public:
 
   /// What the products of a graph need.
   virtual int64_t getLibraryBytes() const { return 0; }
+  /// The setting, such as TF32, that they keep from when they were recorded.
+  virtual int getLibraryMode(Host &host) const { return 0; }
   virtual std::unique_ptr<Graph> createGraph(void *libraryMemory) = 0;
 };
 

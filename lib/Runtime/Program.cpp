@@ -7,7 +7,6 @@ using namespace xopt;
 
 namespace {
 /// cuBLAS picks its fastest kernels only for operands aligned this much.
-constexpr int64_t kAlignment = 256;
 
 int64_t alignUp(int64_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
@@ -169,10 +168,10 @@ std::vector<Operand> execute(const Plan &plan, Call call, Sessions &sessions,
                                 ? sessions.acquire(call.device, call.stream)
                                 : nullptr;
   char *memory = session ? session->begin(bytes, call.host) : nullptr;
-  Submitter submitter(call, session.get(),
-                      session ? session->findVariant(call.entry, call.symbols)
-                              : nullptr,
-                      memory);
+  int mode = call.entry.hasProducts ? call.device.getLibraryMode(call.host) : 0;
+  Variant *variant =
+      session ? session->findVariant(call.entry, call.symbols, mode) : nullptr;
+  Submitter submitter(call, session.get(), variant, memory);
   return Execution(plan, call, arguments, submitter,
                    memory ? memory + libraryBytes : nullptr)
       .run();

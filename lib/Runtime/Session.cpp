@@ -30,6 +30,12 @@ Sessions::Lease Sessions::acquire(Device &device, void *stream) {
   for (Session &session : sessions)
     if (&session.getWorkspace() == workspace.get())
       return Lease(&session);
+  // Nothing tells when a stream is gone, so its workspace would never be freed.
+  constexpr size_t kMostSessions = 16;
+  if (sessions.size() == kMostSessions) {
+    workspace->isBusy.clear();
+    return nullptr;
+  }
   return Lease(&sessions.emplace_back(std::move(workspace)));
 }
 
@@ -37,21 +43,24 @@ char *Session::begin(int64_t bytes, Host &host) {
   // Growing discards every graph on the workspace, so it has to be rare.
   if (bytes > workspace->bytes) {
     auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes));
-    workspace->memory = host.reserve(size);
+    workspace->memory = host.reserve(size + kAlignment);
     workspace->bytes = size;
   }
   if (std::exchange(knownBytes, workspace->bytes) != workspace->bytes)
     for (Variant &variant : variants)
       variant.pieces.clear();
   ++calls;
-  return static_cast<char *>(workspace->memory.get());
+  auto *start = static_cast<char *>(workspace->memory.get());
+  return start + -std::bit_cast<uintptr_t>(start) % kAlignment;
 }
 
-Variant *Session::findVariant(const Entry &entry, Symbols symbols) {
+Variant *Session::findVariant(const Entry &entry, Symbols symbols,
+                              int libraryMode) {
   constexpr size_t kMostVariants = 256;
   std::vector<int64_t> sizes = evaluate(entry.exactSizes, symbols);
   auto found = std::ranges::find_if(variants, [&](const Variant &variant) {
-    return variant.entry == &entry && variant.sizes == sizes;
+    return variant.entry == &entry && variant.sizes == sizes &&
+           variant.libraryMode == libraryMode;
   });
   if (found != variants.end()) {
     variants.splice(variants.begin(), variants, found);
@@ -59,7 +68,7 @@ Variant *Session::findVariant(const Entry &entry, Symbols symbols) {
   }
   if (variants.size() == kMostVariants)
     variants.pop_back();
-  variants.push_front({&entry, std::move(sizes)});
+  variants.push_front({&entry, std::move(sizes), libraryMode});
   return nullptr;
 }
 

@@ -12,6 +12,9 @@
 
 namespace xopt {
 
+/// Of a workspace and the values in it. cuBLAS asks for this much.
+constexpr int64_t kAlignment = 256;
+
 struct Workspace {
   Workspace(int device, uint64_t stream) : device(device), stream(stream) {}
 
@@ -40,6 +43,7 @@ struct Piece {
 struct Variant {
   const Entry *entry;
   std::vector<int64_t> sizes;
+  int libraryMode;
   /// By their first step.
   std::map<const Step *, Piece> pieces = {};
 };
@@ -57,7 +61,7 @@ public:
 
   /// Returns null the first time. That call runs without graphs, which warms up
   /// the libraries and records nothing for a size that never comes again.
-  Variant *findVariant(const Entry &entry, Symbols symbols);
+  Variant *findVariant(const Entry &entry, Symbols symbols, int libraryMode);
 
   /// Only launches can be patched. Any other step whose operands keep moving
   /// runs between graphs from then on.

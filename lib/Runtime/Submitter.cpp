@@ -28,6 +28,7 @@ void Submitter::submit() {
 
 std::vector<Buffer> Submitter::getBuffers(const Command &command) const {
   std::vector<Buffer> buffers;
+  buffers.reserve(command.step->operands.size());
   for (size_t i = 0; i < command.step->operands.size(); ++i)
     buffers.push_back(
         {std::bit_cast<void *>(command.launch.buffers[i].value),

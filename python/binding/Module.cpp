@@ -43,7 +43,7 @@ std::string_view getBytes(PyObject *bytes) {
   return {data, static_cast<size_t>(size)};
 }
 
-Object toBytes(std::string_view bytes) {
+Object toBytes(const std::string &bytes) {
   return own(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
 }
 
@@ -104,6 +104,10 @@ Object getStatistics(PyObject *capsule) {
   return own(Py_BuildValue("lllll", calls, recorded, replayed, patched, entry));
 }
 
+Object createStream(PyObject *) {
+  return own(PyLong_FromVoidPtr(createCaptureStream()));
+}
+
 Object pack(PyObject *tuple) {
   std::vector<std::string_view> parts(PyTuple_Size(tuple));
   for (Py_ssize_t i = 0; i < std::ssize(parts); ++i)
@@ -119,6 +123,7 @@ Object readParts(PyObject *path) {
 // NOLINTNEXTLINE(*-identifier*): Python fixes the name.
 PyMODINIT_FUNC PyInit__runtime() {
   static auto methods = std::to_array<PyMethodDef>({
+      {"create_capture_stream", guarded<createStream>, METH_NOARGS, nullptr},
       {"load", guarded<load>, METH_VARARGS, nullptr},
       {"run", guarded<run>, METH_VARARGS, nullptr},
       {"get_statistics", guarded<getStatistics>, METH_O, nullptr},

@@ -91,5 +91,7 @@ class Executable:
         graph.check_offsets(args)
         scalars = self._get_scalars(args)
         arguments = [*args, *graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
-        results = self._run(Host(graph.device, graph.calls, scalars), arguments)
+        # PyTorch's cuBLAS handle and stream are those of its current device.
+        with torch.accelerator.device_index(graph.device.index):
+            results = self._run(Host(graph.device, graph.calls, scalars), arguments)
         return self._get_outputs(Frame(results, scalars, arguments))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from . import _torch
+from .capture import capture
 from .importer import ELEMENT_TYPES, Call, Frame
 from .messages import warn_once
 
@@ -69,12 +70,11 @@ class Host:
         run = functools.partial(self._call_into, call, tensors)
         if self._device.type == "cpu":
             return run
-        graph = torch.cuda.CUDAGraph(keep_graph=True)
-        with torch.cuda.graph(
-            graph, stream=torch.cuda.Stream(self._device), capture_error_mode="thread_local"
-        ):
-            run()
-        return graph
+        # Other allocators leave nodes in the graph that a child graph may not have.
+        if (allocator := torch.cuda.get_allocator_backend()) != "native":
+            warn_once(f"{call.name} runs between CUDA graphs, since the allocator is {allocator}")
+            return None
+        return capture(run)
 
     def _get_random_state(self) -> torch.Tensor:
         is_gpu = self._device.type == "cuda"

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 namespace {
+constexpr int kInvalid = 7;
+
 struct Handle {
   void *stream = nullptr;
   size_t workspaceBytes = 0;
@@ -14,6 +17,11 @@ struct Handle {
 
 extern "C" {
 const char *cublasGetStatusString(int) { return "invalid value"; }
+
+int cublasGetMathMode(Handle *, int *mode) {
+  *mode = std::getenv("MOCK_TF32") ? 3 : 0;
+  return 0;
+}
 
 // NOLINTBEGIN(*-identifier-naming)
 int cublasCreate_v2(Handle **handle) {
@@ -31,7 +39,9 @@ int cublasSetStream_v2(Handle *handle, void *stream) {
   return 0;
 }
 
-int cublasSetWorkspace_v2(Handle *handle, void *, size_t bytes) {
+int cublasSetWorkspace_v2(Handle *handle, void *memory, size_t bytes) {
+  if (reinterpret_cast<size_t>(memory) % 256 != 0)
+    return kInvalid;
   handle->workspaceBytes = bytes;
   return 0;
 }
@@ -44,7 +54,6 @@ int cublasGemmStridedBatchedEx(Handle *handle, int transposeA, int transposeB,
                                int ldb, long long strideB, const float *beta,
                                float *c, int typeC, int ldc, long long strideC,
                                int batches, int, int) {
-  constexpr int kInvalid = 7;
   if (!handle || typeA != 0 || typeB != 0 || typeC != 0 || *beta != 0 ||
       lda < std::max(1, transposeA ? k : m) ||
       ldb < std::max(1, transposeB ? n : k) || ldc < std::max(1, m))

@@ -3,7 +3,7 @@
 // Runs a GPU bundle on one f32 matrix that holds 1, 2, 3, ..., and prints the
 // results. Memory is the host's, so only the mock libraries can touch it. There
 // is a call for each stream. Instead of one, `move` makes a new matrix, of
-// twice the values.
+// twice the values, and `tf32` changes the math mode of cuBLAS.
 
 #include "../../lib/Runtime/Gpu/Cublas.h"
 
@@ -71,6 +71,10 @@ int main(int argc, char **argv) try {
     if (stream == "move") {
       for (float &value : matrices.emplace_back(matrices.back()))
         value *= 2;
+      continue;
+    }
+    if (stream == "tf32") {
+      setenv("MOCK_TF32", "1", 1);
       continue;
     }
     Argument argument{{matrices.back().data(),

@@ -37,6 +37,13 @@
 // CHECK-NEXT: map_1<<<1, 256, 0, capturing>>>(first element 224, scalar 2)
 // CHECK-NEXT: destroy a graph
 
+// A graph does not serve another math mode.
+// RUN: run-on-mocks %t 2 3 one one one tf32 one one | FileCheck %s --check-prefix=MODE
+// MODE-COUNT-2: instantiate 3 nodes
+
+// A stream for each request does not leave a workspace for each.
+// RUN: run-on-mocks %t 2 3 a b c d e f g h i j k l m n o p q r | grep reserve | count 16
+
 !x = tensor<?x3xf32, #xopt.sizes<s0>>
 !t = tensor<3x?xf32, #xopt.sizes<s0>>
 !gram = tensor<?x?xf32, #xopt.sizes<s0, s0>>

@@ -117,6 +117,10 @@ public:
   virtual void *getBlasHandle() = 0;
 };
 
+/// A `CUstream` in the current context that waits for no other, so that
+/// capturing it disturbs none.
+void *createCaptureStream();
+
 struct Workspace;
 
 /// Graphs need intermediate values to keep their addresses. Those are dead

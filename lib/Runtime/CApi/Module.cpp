@@ -10,17 +10,18 @@
 using namespace xopt;
 using nlohmann::json;
 
-/// Its deleter needs `device`, since it may run outside any call.
-static std::shared_ptr<void> allocateOn(Device &device, XoptAllocator allocator,
-                                        int64_t bytes, void *stream) {
+std::shared_ptr<void> XoptModule::allocate(Device &device, int64_t bytes,
+                                           void *stream) const {
   void *data = allocator.allocate(allocator.context,
                                   std::max<int64_t>(bytes, 1), stream);
   if (!data)
     throw Error("out of memory: cannot allocate " + std::to_string(bytes) +
                 " bytes");
-  return {data, [=, &device](void *freed) {
-            device.activate(
-                [&] { allocator.release(allocator.context, freed, stream); });
+  return {data, [this, stream, &device](void *freed) {
+            device.activate([&] {
+              allocator.release(allocator.context, freed,
+                                isUnloading ? nullptr : stream);
+            });
           }};
 }
 
@@ -70,15 +71,15 @@ public:
   }
 
   void *allocate(Slot slot, const Shape &shape) override {
-    return (memory[slot] = allocateOn(device, module.allocator,
-                                      shape.getSpanBytes(), stream))
+    return (memory[slot] =
+                module.allocate(device, shape.getSpanBytes(), stream))
         .get();
   }
   void release(Slot slot) override { memory[slot].reset(); }
   /// The first trace is the last to go, and others may share the workspace.
   std::shared_ptr<void> reserve(int64_t bytes) override {
-    return allocateOn(module.traces.front().program.getDevice(),
-                      module.allocator, bytes, stream);
+    return module.allocate(module.traces.front().program.getDevice(), bytes,
+                           stream);
   }
 
   void call(int64_t, std::span<const Operand>, std::span<Result>) override {
@@ -143,7 +144,7 @@ XoptModule::XoptModule(const char *path, int gpu, XoptAllocator allocator)
     device.activate([&] {
       for (const json &constant : described.at("constants")) {
         const std::string &bytes = Trace::getPart(parts, constant.at("part"));
-        auto memory = allocateOn(device, allocator, std::ssize(bytes), nullptr);
+        auto memory = allocate(device, std::ssize(bytes), nullptr);
         device.upload(memory.get(), bytes);
         trace.constants.emplace_back(
             toDLPack({memory.get(), readShape(constant, {})}, device.getId(),
@@ -155,6 +156,7 @@ XoptModule::XoptModule(const char *path, int gpu, XoptAllocator allocator)
 }
 
 XoptModule::~XoptModule() {
+  isUnloading = true;
   if (!traces.empty())
     traces.front().program.getDevice().activate([&] { idleHandles.clear(); });
   while (!traces.empty())

@@ -26,7 +26,13 @@ private:
   std::vector<DLManagedTensorVersioned *>
   run(const Trace &trace, const DLTensor *inputs, void *stream) const;
 
+  /// Its deleter needs `device`, since it may run outside any call.
+  std::shared_ptr<void> allocate(xopt::Device &device, int64_t bytes,
+                                 void *stream) const;
+
   XoptAllocator allocator;
+  /// The streams that it ran on may be gone by then.
+  bool isUnloading = false;
   std::list<Trace> traces;
   /// A cuBLAS handle serves one call at a time.
   mutable std::mutex mutex;

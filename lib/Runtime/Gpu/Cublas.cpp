@@ -47,6 +47,8 @@ struct Cublas {
       library.get<decltype(setStream)>("cublasSetStream_v2");
   int (*setWorkspace)(void *, void *, size_t) =
       library.get<decltype(setWorkspace)>("cublasSetWorkspace_v2");
+  int (*getMathMode)(void *, int *) =
+      library.get<decltype(getMathMode)>("cublasGetMathMode");
   const char *(*describe)(int) =
       library.get<decltype(describe)>("cublasGetStatusString");
 };
@@ -105,6 +107,13 @@ void cublas::setWorkspace(void *handle, void *memory, size_t bytes) {
   const Cublas &library = Cublas::get();
   library.check(library.setWorkspace(handle, memory, bytes),
                 "take a workspace");
+}
+
+int cublas::getMathMode(void *handle) {
+  const Cublas &library = Cublas::get();
+  int mode = 0;
+  library.check(library.getMathMode(handle, &mode), "tell its math mode");
+  return mode;
 }
 
 void cublas::multiply(void *handle, std::span<const Buffer> buffers) {

@@ -12,6 +12,8 @@ std::shared_ptr<void> createHandle();
 void setStream(void *handle, void *stream);
 void setWorkspace(void *handle, void *memory, size_t bytes);
 
+int getMathMode(void *handle);
+
 /// As `Queue::multiply`.
 void multiply(void *handle, std::span<const Buffer> buffers);
 

@@ -150,6 +150,9 @@ public:
   }
 
   int64_t getLibraryBytes() const override { return kCublasBytes; }
+  int getLibraryMode(Host &host) const override {
+    return cublas::getMathMode(host.getBlasHandle());
+  }
 
   std::unique_ptr<Graph> createGraph(void *libraryMemory) override {
     return createGpuGraph(kernels, libraryMemory);

@@ -90,13 +90,17 @@ private:
 };
 } // namespace
 
+void *xopt::createCaptureStream() {
+  static const Driver driver;
+  CUstream created = nullptr;
+  driver.check(driver.cuStreamCreate(&created, CU_STREAM_NON_BLOCKING),
+               "create a stream");
+  return created;
+}
+
 void GpuGraph::multiply(std::span<const Buffer> buffers, Host &host) {
-  if (!stream) {
-    CUstream created = nullptr;
-    driver.check(driver.cuStreamCreate(&created, CU_STREAM_NON_BLOCKING),
-                 "create a stream");
-    stream.reset(created);
-  }
+  if (!stream)
+    stream.reset(static_cast<CUstream>(createCaptureStream()));
   // Without a workspace, cuBLAS would allocate, which a child graph may not.
   void *handle = host.getBlasHandle();
   cublas::setStream(handle, stream.get());
