@@ -252,13 +252,15 @@ def functionalize(
     return traced
 
 
+def guarding_sizes(should_guard: bool) -> contextlib.AbstractContextManager[Any]:
+    """Whether PyTorch asks about a symbolic size, or gives the answer that fits most sizes."""
+    return shape_config.patch(backed_size_oblivious=not should_guard)  # type: ignore[attr-defined, no-any-return]
+
+
 @contextlib.contextmanager
 def tracing_without_dynamo() -> Iterator[None]:
     """Libraries see that they are compiled, and PyTorch makes no special case of sizes 0 and 1."""
-    with (
-        _compiling_state_context(),
-        shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
-    ):
+    with _compiling_state_context(), guarding_sizes(False):
         yield
 
 
@@ -289,17 +291,6 @@ def make_fake(
 def get_hint(size: int | torch.SymInt) -> object:
     """The size in the call that is traced, unless it depends on data."""
     return size if isinstance(size, int) else size.node.hint
-
-
-def is_clamped(size: int | torch.SymInt) -> bool:
-    return isinstance(size, torch.SymInt) and bool(size.node.expr.has(Min, Max))
-
-
-def guard_filled(tensor: torch.Tensor) -> None:
-    """Guards whether each size is 0, and forgets the results that were inferred without that."""
-    for size in tensor.shape:
-        if isinstance(size, torch.SymInt) and size >= 1:
-            size.node.shape_env.fake_tensor_cache.clear()
 
 
 def get_conditions(mode: FakeTensorMode, symbols: Collection[sympy.Symbol]) -> list[sympy.Basic]:

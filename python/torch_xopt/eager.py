@@ -50,7 +50,8 @@ def _compile(
     graph = _torch.functionalize(
         lambda *tensors: torch.ops.xopt.unified_attention(*tensors, *settings), inputs, "symbolic"
     )
-    return Executable(import_graph(graph, _NAMES), Options())
+    # It is kept for good, and with graphs it would keep the shared workspace too.
+    return Executable(import_graph(graph, _NAMES), Options(cuda_graphs=False))
 
 
 def _pack_tokens(x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def test_every_size_after_warm_up_compiles_nothing(xopt, compilations, first):
     mlp = build_mlp(xopt)
 
     def f(x, scale):
-        return (x + mlp(x)) * scale[:, None], x.sum(0)
+        return (x + mlp(x)) * scale[:, None], x[..., :16].sum(0)
 
     compiled = torch_xopt.compile(f)
     for rows in (first, 1, 2, 7, 0, 64, 65, 1, 3, 300):
@@ -139,7 +139,7 @@ SENSITIVE = {
     "a row that is clamped": lambda x: x + x[:2][-1:],
     "the maximum": lambda x: x.amax(0),
     "softmax": lambda x: (x @ x.T).softmax(-1) @ x,
-    "pieces": lambda x: x.split(2)[-1] + len(x),
+    "pieces": lambda x: x.chunk(2)[0] + len(x),
     "a fixed partner": lambda x: x + x.new_ones(3, 4),
     "a fixed condition": lambda x: torch.where(x.new_ones(3, 4) > 0, x, 0),
     "fixed indices": lambda x: x.new_zeros(5, 4).index_put((torch.arange(3, device=x.device),), x),

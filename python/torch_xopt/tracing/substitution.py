@@ -1,6 +1,5 @@
 """Lets code that holds real tensors run on stand-ins."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable
@@ -50,13 +49,27 @@ def _guard_squeezed(tensor: Tensor, dim: Any = None) -> None:
         bool(tensor.shape[each] == 1)
 
 
-def _slice(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """`x[:1]` must have one row, to broadcast, rather than `min(1, rows)`. That takes a guard."""
-    result = function(tensor, *args, **kwargs)
-    if not any(map(_torch.is_clamped, result.shape)):
-        return result
-    _torch.guard_filled(tensor)
-    return function(tensor, *args, **kwargs)
+def _cuts_symbolically(name: str, args: Any) -> bool:
+    """Unless it is guarded, `x[:1]` has an uncertain number of rows, and cannot broadcast."""
+    if name == "tensor_split":
+        return True
+    if name == "slice":
+        return any(isinstance(x, torch.SymInt) for x in (args[0].shape[(*args, 0)[1]], *args[2:]))
+    if name not in ("__getitem__", "__setitem__"):
+        return False
+    parts = [x for x in (args[1] if isinstance(args[1], tuple) else args[1:2]) if x is not None]
+    gap = next((i for i, x in enumerate(parts) if x is ...), len(parts))
+    sizes = args[0].shape
+    pairs = [
+        *zip(parts[:gap], sizes, strict=False),
+        *zip(parts[:gap:-1], sizes[::-1], strict=False),
+    ]
+    return any(
+        isinstance(x, torch.SymInt)
+        for part, size in pairs
+        if isinstance(part, slice) and not (part.start is part.stop is None)
+        for x in (size, part.start, part.stop)
+    )
 
 
 class Substitution(TorchFunctionMode):
@@ -97,10 +110,9 @@ class Substitution(TorchFunctionMode):
             raise RuntimeError(f"xopt: cannot trace setting an attribute of a tensor, at{line}")
         if name in ("squeeze", "squeeze_"):
             _guard_squeezed(*args, *kwargs.values())
-        if name in ("__getitem__", "slice"):
-            function = functools.partial(_slice, function)
         fx.traceback.set_stack_trace([line])
-        result = function(*args, **kwargs)
+        with _torch.guarding_sizes(_cuts_symbolically(name, args)):
+            result = function(*args, **kwargs)
         tensors = [x for x in pytree.tree_leaves(result) if isinstance(x, Tensor)]
         entry = line, [[*map(_torch.get_hint, x.shape)] for x in tensors]
         # PyTorch spells some calls as several on the tensors that it traces with.
