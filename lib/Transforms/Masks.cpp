@@ -196,14 +196,8 @@ void MaskRewriter::require(Term condition, bool holds, unsigned depth) {
 Value MaskRewriter::peel(Term bias) {
   if (Term piece = bias.piece())
     bias = piece;
-  while (bias.getOp<arith::SelectOp>()) {
-    SmallVector<Term, 3> operands = bias.getOperands();
-    bool holds = operands[2].getConstant() == -INFINITY;
-    if (!holds && operands[1].getConstant() != -INFINITY)
-      break;
-    require(operands[0], holds);
-    bias = operands[holds ? 1 : 2];
-  }
+  bias = bias.skipMasks(
+      [&](Term condition, bool holds) { require(condition, holds); });
   if (bias.getConstant() == 0 && conditions.empty())
     return nullptr;
 

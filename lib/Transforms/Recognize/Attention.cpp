@@ -143,12 +143,12 @@ LogicalResult AttentionMatcher::match() {
           .factors(extents[Key], dims[Key]);
   Term scores = skipCasts(matchSoftmax(skipCasts(weights)));
   while (scores.getOp<arith::SelectOp>()) {
-    SmallVector<Term, 3> operands = scores.getOperands();
-    bool holds = operands[2].getConstant() == -INFINITY;
-    if (!holds && operands[1].getConstant() != -INFINITY)
+    Term rest = scores.skipMasks([&](Term condition, bool holds) {
+      masks.emplace_back(condition, holds);
+    });
+    if (rest == scores)
       return failure();
-    masks.emplace_back(operands[0], holds);
-    scores = skipCasts(operands[holds ? 1 : 2]);
+    scores = skipCasts(rest);
   }
   for (auto [product, added] : scores.eitherOrder<arith::AddFOp>()) {
     if (succeeded(matchProduct(product))) {

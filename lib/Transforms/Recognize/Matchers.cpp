@@ -49,6 +49,19 @@ SmallVector<Term, 3> Term::getOperands() const {
   return operands;
 }
 
+Term Term::skipMasks(function_ref<void(Term, bool)> note) const {
+  Term rest = *this;
+  while (rest.getOp<arith::SelectOp>()) {
+    SmallVector<Term, 3> operands = rest.getOperands();
+    bool holds = operands[2].getConstant() == -INFINITY;
+    if (!holds && operands[1].getConstant() != -INFINITY)
+      break;
+    note(operands[0], holds);
+    rest = operands[holds ? 1 : 2];
+  }
+  return rest;
+}
+
 std::optional<bool> Term::getTruth() const {
   auto splat = getOp<SplatOp>();
   auto value = splat ? dyn_cast<BoolAttr>(splat.getValue()) : nullptr;

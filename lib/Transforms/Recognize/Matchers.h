@@ -42,6 +42,11 @@ public:
   /// The operands, if this is an elementwise op.
   SmallVector<Term, 3> getOperands() const;
 
+  /// Takes off each select that puts minus infinity in place of the term, and
+  /// returns the rest. `note` gets the condition, and what it is for an element
+  /// that is kept.
+  Term skipMasks(function_ref<void(Term, bool)> note) const;
+
   /// The operand if this is an `Op`, and else the term itself.
   template <typename Op>
   Term skip() const {
