@@ -6,8 +6,6 @@
 using namespace xopt;
 
 namespace {
-/// cuBLAS picks its fastest kernels only for operands aligned this much.
-
 int64_t alignUp(int64_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
@@ -167,10 +165,14 @@ std::vector<Operand> execute(const Plan &plan, Call call, Sessions &sessions,
   Sessions::Lease session = bytes <= kMostWorkspaceBytes
                                 ? sessions.acquire(call.device, call.stream)
                                 : nullptr;
-  char *memory = session ? session->begin(bytes, call.host) : nullptr;
-  int mode = call.entry.hasProducts ? call.device.getLibraryMode(call.host) : 0;
-  Variant *variant =
-      session ? session->findVariant(call.entry, call.symbols, mode) : nullptr;
+  char *memory = nullptr;
+  Variant *variant = nullptr;
+  if (session) {
+    memory = session->begin(bytes, call.host);
+    int mode =
+        call.entry.hasProducts ? call.device.getLibraryMode(call.host) : 0;
+    variant = session->findVariant(call.entry, call.symbols, mode);
+  }
   Submitter submitter(call, session.get(), variant, memory);
   return Execution(plan, call, arguments, submitter,
                    memory ? memory + libraryBytes : nullptr)
