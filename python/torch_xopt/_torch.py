@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import ConstantSource
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config as functorch_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized,
@@ -59,6 +61,7 @@ __all__ = [
     "detect_fake_mode",
     "enable_python_dispatcher",
     "is_dense",
+    "min_cut_rematerialization_partition",
     "pytree",
     "triton_kernel_wrapper_functional",
     "triton_kernel_wrapper_mutation",
@@ -165,10 +168,24 @@ def safe_tracing(inputs: Sequence[Any]) -> Iterator[None]:
         yield
 
 
+def tracing_backward_early(module: fx.GraphModule) -> contextlib.AbstractContextManager[Any]:
+    """Importing a graph may add guards on symbolic sizes, and Dynamo would miss later ones."""
+    examples = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
+    is_symbolic = any(isinstance(x, torch.SymInt) for x in examples)
+    return functorch_config.patch(force_non_lazy_backward_lowering=is_symbolic)  # type: ignore[attr-defined, no-any-return]
+
+
+def decline_donations() -> None:
+    """No saved tensor is overwritten, so the backward graph may run twice."""
+    metadata: Any = TracingContext.get().fw_metadata
+    metadata.bw_donated_idxs = []
+
+
 def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-    """Tells AOTAutograd to pass the arguments as one list."""
-    runner._boxed_call = True  # type: ignore[attr-defined]
-    return runner
+    """Tells AOTAutograd to pass the arguments as one list, which the runner may empty."""
+    boxed = functools.partial(runner)
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed
 
 
 def get_base_layout(tensor: torch.Tensor) -> tuple[Any, ...]:

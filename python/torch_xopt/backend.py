@@ -1,5 +1,6 @@
 """`torch.compile(backend="xopt")`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from .aliasing import guard_merged_inputs, refuse_self_overlap, trim_merged_inpu
 from .executable import Executable
 from .importer import ImportedGraph, import_graph
 from .options import Options
+from .training import split_step
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -29,16 +31,21 @@ def lower_dynamo_graph(
     merged: list[int] = []
 
     def compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
+        _torch.decline_donations()
         merged.extend(_torch.find_merged_inputs(graph.graph).values())
         return _torch.box(trim_merged_inputs(build(graph, import_graph(graph, names)), graph))
 
     def backward_compiler(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
-        return _torch.box(build(graph, import_graph(graph)))
+        get_runner = functools.cache(functools.partial(build, graph, import_graph(graph)))
+        return _torch.box(lambda args: get_runner()(args))
 
     trace = _torch.aot_autograd(
-        fw_compiler=compiler, bw_compiler=backward_compiler, keep_inference_input_mutations=True
+        fw_compiler=compiler,
+        bw_compiler=backward_compiler,
+        partition_fn=split_step,
+        keep_inference_input_mutations=True,
     )
-    with _torch.safe_tracing(inputs):
+    with _torch.safe_tracing(inputs), _torch.tracing_backward_early(module):
         compiled = trace(module, inputs)
     return guard_merged_inputs(compiled, module, names, inputs, merged)
 
@@ -54,4 +61,4 @@ def backend(
     if mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; known: {', '.join(_MODES)}")
     parsed = Options.parse(options)
-    return lower_dynamo_graph(module, inputs, lambda _, graph: Executable(graph, parsed))
+    return lower_dynamo_graph(module, inputs, lambda _, graph: Executable(graph, parsed).consume)

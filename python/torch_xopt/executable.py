@@ -40,6 +40,7 @@ class Executable:
         self._options = options
         self._get_scalars = compile_formulas(graph.scalars)
         self._get_outputs = graph.outputs.compile()
+        self._returned = {x.detail for x in graph.outputs.walk() if x.kind == "inputs"}
         # Each program allows more unaligned arguments than the one before it.
         self._programs: list[_runtime.Program] = []
         self._unaligned: set[int] = set()
@@ -87,11 +88,17 @@ class Executable:
         return self._run(host, arguments)
 
     def __call__(self, args: Sequence[Any]) -> Any:
+        return self.consume([*args])
+
+    def consume(self, arguments: list[Any]) -> Any:
+        """Takes the list over, so that an argument can be freed after its last use."""
         graph = self.graph
-        graph.check_offsets(args)
-        scalars = self._get_scalars(args)
-        arguments = [*args, *graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
+        graph.check_offsets(arguments)
+        scalars = self._get_scalars(arguments)
+        arguments += [*graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
+        returned = {i: arguments[i] for i in self._returned}
         # PyTorch's cuBLAS handle and stream are those of its current device.
         with torch.accelerator.device_index(graph.device.index):
             results = self._run(Host(graph.device, graph.calls, scalars), arguments)
-        return self._get_outputs(Frame(results, scalars, arguments))
+        arguments.clear()
+        return self._get_outputs(Frame(results, scalars, returned))

@@ -65,7 +65,7 @@ def compile_fx(
     """
     parsed = Options.parse(options)
     if _torch.is_inside_aot_autograd():
-        return _torch.box(Executable(import_graph(module), parsed))
+        return _torch.box(Executable(import_graph(module), parsed).consume)
 
     placeholders = _get_placeholders(module)
     structure = _torch.pytree.tree_structure(module.graph.output_node().args[0])

@@ -64,7 +64,7 @@ def both_forms(request, xopt):
 @pytest.fixture
 def xopt(monkeypatch, device):
     harness = Harness(device)
-    call, allocate = Executable.__call__, Host.allocate
+    call, allocate = Executable.consume, Host.allocate
 
     def record(self, args):
         results = call(self, args)
@@ -77,5 +77,5 @@ def xopt(monkeypatch, device):
         return tensor
 
     monkeypatch.setattr(Host, "allocate", record_allocation)
-    monkeypatch.setattr(Executable, "__call__", record)
+    monkeypatch.setattr(Executable, "consume", record)
     return harness

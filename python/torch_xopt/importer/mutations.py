@@ -53,13 +53,13 @@ def insert(before: fx.Node, fake: Any, target: Any, *args: Any) -> fx.Node:
     return node
 
 
-def _view_again(view: fx.Node, bases: Mapping[fx.Node, fx.Node], before: fx.Node) -> fx.Node:
+def view_again(view: fx.Node, bases: Mapping[fx.Node, fx.Node], before: fx.Node) -> fx.Node:
     """The same view of the node that replaces its base, if one does."""
     viewed = get_viewed(view)
     if get_base(view) not in bases or viewed is None:
         return bases.get(view, view)
     node = insert(
-        before, view.meta["val"], view.target, _view_again(viewed, bases, before), *view.args[1:]
+        before, view.meta["val"], view.target, view_again(viewed, bases, before), *view.args[1:]
     )
     node.kwargs, node.meta = view.kwargs, dict(view.meta)
     return node
@@ -94,7 +94,7 @@ def _replace(
 
     def redirect(part: fx.Node, replaced: Any) -> None:
         if isinstance(replaced, fx.Node):
-            view = _view_again(replaced, bases, node)
+            view = view_again(replaced, bases, node)
             part.replace_all_uses_with(view)
             _refresh_views(view)
         for user in list(part.users):
@@ -203,5 +203,5 @@ def make_in_place(node: fx.Node, has_run: Callable[[fx.Node], bool]) -> fx.Node 
 def clone_base(node: fx.Node, base: fx.Node) -> fx.Node:
     """Has a `mutate` node work on a clone of one of its bases."""
     clone = insert(node, base.meta["val"], _torch.clone_preserve_strides, base)
-    node.args = fx.node.map_arg(node.args, lambda x: _view_again(x, {base: clone}, node))
+    node.args = fx.node.map_arg(node.args, lambda x: view_again(x, {base: clone}, node))
     return clone

@@ -4,7 +4,7 @@ Views are taken again in PyTorch, from their base. A fallback then sees eager's 
 cost, and outputs share memory exactly as in eager.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import fx
@@ -15,7 +15,7 @@ from .symbols import Symbolic, Symbols, get_expr
 class Frame(NamedTuple):
     values: Sequence[Any]
     scalars: Sequence[Any]
-    inputs: Sequence[Any] = ()
+    inputs: Sequence[Any] | Mapping[int, Any] = ()
 
 
 class Recipe(NamedTuple):
