@@ -188,6 +188,10 @@ def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
     buffer of counters. The plan clears the counters once, and each kernel leaves
     them clear.
 
+    With `overlap`, a kernel waits for those before it only where it first touches
+    memory other than arguments that no earlier launch writes. Until then it
+    loads weights, and has the L2 cache fetch what it will read next.
+
     ```mlir
     func.func private @map_0(%x: tensor<8xf32>) -> tensor<8xf32> { ... }
     // becomes
@@ -208,6 +212,8 @@ def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
            "The fewest keys that get a block of their own in a decode step">,
     Option<"attentionWgmma", "attention-wgmma", "bool", "false",
            "Run prompts with wgmma and TMA where they apply; needs sm_90a">,
+    Option<"overlap", "overlap", "bool", "true",
+           "From sm_90 on, let each kernel start while those before it still run">,
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",

@@ -33,6 +33,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
       *this, "attention-split-keys",
       llvm::cl::init(defaults.attentionSplitKeys)};
   Option<bool> attentionWgmma{*this, "attention-wgmma"};
+  Option<bool> overlap{*this, "overlap", llvm::cl::init(defaults.overlap)};
 };
 } // namespace
 
@@ -46,6 +47,6 @@ void xopt::registerPipeline() {
                       {options.keepCopies},
                       {options.multiprocessors, options.matvecThreads,
                        options.matvecLoads, options.attentionSplitKeys,
-                       options.attentionWgmma});
+                       options.attentionWgmma, options.overlap});
       });
 }

@@ -14,7 +14,8 @@ namespace mlir::xopt {
 
 namespace {
 FailureOr<ScratchSize> generate(func::FuncOp function, gpu::GPUModuleOp module,
-                                const GenerateKernelsOptions &options) {
+                                const GenerateKernelsOptions &options,
+                                const llvm::BitVector &settled) {
   if (failed(verifyTensorFunction(function)))
     return failure();
   std::optional<Schedule> schedule;
@@ -23,13 +24,40 @@ FailureOr<ScratchSize> generate(func::FuncOp function, gpu::GPUModuleOp module,
   if (!schedule)
     return function.emitOpError("fits no kernel family");
 
-  KernelBuilder b(function.getLoc(), module, function.getName());
+  KernelBuilder b(function.getLoc(), module, function.getName(),
+                  {options.overlap, settled});
   Evaluator evaluator(b, function);
+  // Only these families have work to do early.
+  if (!std::holds_alternative<MatvecSchedule>(*schedule) &&
+      !std::holds_alternative<AttentionSchedule>(*schedule))
+    b.awaitEarlier();
   std::visit(
       [&](const auto &family) { emitKernel({b, evaluator, options}, family); },
       *schedule);
   b.finish();
   return b.getScratchSize();
+}
+
+/// For each kernel, the inputs that at all its launches are arguments that no
+/// earlier launch writes. A later one waits for the kernel before it writes,
+/// and any other step runs alone.
+DenseMap<StringAttr, llvm::BitVector> findSettledInputs(ModuleOp module) {
+  auto getOwner = [](Value buffer) {
+    while (auto view = buffer.getDefiningOp<plan::ViewOp>())
+      buffer = view.getSource();
+    return buffer;
+  };
+  DenseMap<StringAttr, llvm::BitVector> settled;
+  DenseSet<Value> written;
+  module.walk([&](plan::LaunchOp launch) {
+    llvm::BitVector here;
+    for (Value owner : llvm::map_range(launch.getInputs(), getOwner))
+      here.push_back(isa<BlockArgument>(owner) && !written.contains(owner));
+    settled.try_emplace(launch.getKernel().getLeafReference(), here)
+        .first->second &= here;
+    written.insert_range(llvm::map_range(launch.getOutputs(), getOwner));
+  });
+  return settled;
 }
 
 /// Gives the launches of a plan the scratch that their kernels take.
@@ -86,6 +114,7 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
     auto builder = OpBuilder::atBlockEnd(module.getBody());
     auto kernels =
         gpu::GPUModuleOp::create(builder, module.getLoc(), plan::kKernelModule);
+    DenseMap<StringAttr, llvm::BitVector> settled = findSettledInputs(module);
     DenseMap<StringAttr, ScratchSize> scratch;
     for (auto function :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
@@ -94,7 +123,8 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
       FailureOr<ScratchSize> size =
           generate(function, kernels,
                    {multiprocessors, matvecThreads, matvecLoads,
-                    attentionSplitKeys, attentionWgmma});
+                    attentionSplitKeys, attentionWgmma, overlap},
+                   settled.lookup(function.getNameAttr()));
       if (failed(size))
         return signalPassFailure();
       scratch[function.getNameAttr()] = *size;

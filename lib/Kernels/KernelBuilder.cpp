@@ -12,10 +12,10 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
-
-KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name)
-    : ImplicitLocOpBuilder(loc, loc.getContext()), space(loc.getContext()) {
+KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name,
+                             Overlap overlap)
+    : ImplicitLocOpBuilder(loc, loc.getContext()), space(loc.getContext()),
+      overlap(std::move(overlap)) {
   setInsertionPointToEnd(cast<gpu::GPUModuleOp>(module).getBody());
   auto kernel = gpu::GPUFuncOp::create(*this, name, getFunctionType({}, {}));
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), getUnitAttr());
@@ -23,9 +23,16 @@ KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name)
   entry = &kernel.front();
   setInsertionPointToEnd(entry);
   setThreads(kBlockThreads);
+  // The next launch can do no harm before its own wait, so it may start now.
+  if (this->overlap.isAllowed) {
+    kernel->setAttr(plan::kOverlapsAttr, getUnitAttr());
+    ptx("griddepcontrol.launch_dependents;", "", {});
+  }
 }
 
 void KernelBuilder::finish() {
+  // A later launch that waits for this one then waits for all before it.
+  awaitEarlier();
   gpu::ReturnOp::create(*this);
   auto kernel = cast<gpu::GPUFuncOp>(function);
   kernel.setFunctionType(getFunctionType(entry->getArgumentTypes(), {}));
@@ -39,8 +46,10 @@ void KernelBuilder::finish() {
 
 Memory KernelBuilder::addBuffer(Type elementType, bool aligned) {
   Type pointer = LLVM::LLVMPointerType::get(getContext(), kGlobalSpace);
+  bool isSettled =
+      numBuffers < overlap.settled.size() && overlap.settled[numBuffers];
   return {entry->insertArgument(numBuffers++, pointer, getLoc()),
-          getScalarType(elementType), aligned};
+          getScalarType(elementType), aligned, isSettled};
 }
 
 Scratch KernelBuilder::addScratch(ScratchSize size) {
@@ -49,6 +58,7 @@ Scratch KernelBuilder::addScratch(ScratchSize size) {
 }
 
 Value KernelBuilder::addTensorMap(plan::TensorMapAttr map) {
+  awaitEarlier();
   unsigned index = numBuffers + tensorMaps.size();
   tensorMaps.push_back(map);
   return entry->insertArgument(index, LLVM::LLVMPointerType::get(getContext()),

@@ -7,6 +7,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "xopt/Dialect/Plan/PlanOps.h"
+#include "llvm/ADT/BitVector.h"
 
 namespace mlir::xopt {
 
@@ -17,11 +18,22 @@ constexpr int64_t kWarpThreads = 32;
 /// The threads of a block, unless its family chooses fewer.
 constexpr int64_t kBlockThreads = 256;
 
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+
 /// An array in global or shared memory.
 struct Memory {
   Value pointer;
   Type elementType;
   bool aligned = true;
+  /// No launch that may still be running writes it.
+  bool isSettled = false;
+};
+
+/// How a kernel overlaps the launches before it.
+struct Overlap {
+  bool isAllowed = false;
+  /// For each of its first buffers, whether that is settled.
+  llvm::BitVector settled;
 };
 
 /// `floats` start with any contents. `counters` start at zero, and a kernel
@@ -36,7 +48,8 @@ struct ScratchSize {
 class KernelBuilder : public ImplicitLocOpBuilder {
 public:
   /// Starts a `gpu.func` at the end of `module`.
-  KernelBuilder(Location loc, Operation *module, StringRef name);
+  KernelBuilder(Location loc, Operation *module, StringRef name,
+                Overlap overlap);
   void finish();
 
   // Parameters and shared memory.
@@ -146,7 +159,17 @@ public:
   /// Waits for all but this thread's latest `pending` groups.
   void awaitCopies(int64_t pending);
 
+  /// Starts to bring the line at `offset` into the L2 cache, which is right
+  /// whoever is still writing it.
+  void prefetch(const Memory &memory, AffineExpr offset);
+
   // Threads.
+
+  /// Waits until the launches before this one are done. The first access to
+  /// memory that is not settled does so by itself.
+  void awaitEarlier();
+  /// Whether the code so far has no such wait, and so may run early.
+  bool isEarly() const { return overlap.isAllowed && waits.empty(); }
 
   void barrier();
   /// Costs a converged warp nothing, and ptxas delays no load past it.
@@ -167,9 +190,13 @@ public:
 private:
   size_t getRunLength(const Memory &memory, ArrayRef<AffineExpr> offsets);
   Value divide(AffineBinaryOpExpr expr);
+  Value offsetPointer(const Memory &memory, AffineExpr offset);
 
   Operation *function;
   Block *entry;
+  Overlap overlap;
+  /// The blocks that have waited for earlier launches.
+  SmallVector<Block *> waits;
   AffineExpr thread;
   DenseMap<AffineExpr, Value> indices;
   int64_t threads = 0;

@@ -12,14 +12,25 @@ static Type getStoredType(const Memory &memory) {
   return type.isInteger(1) ? IntegerType::get(type.getContext(), 8) : type;
 }
 
-Value KernelBuilder::address(const Memory &memory, AffineExpr offset) {
+Value KernelBuilder::offsetPointer(const Memory &memory, AffineExpr offset) {
   return LLVM::GEPOp::create(*this, memory.pointer.getType(),
                              getStoredType(memory), memory.pointer,
                              ValueRange{index(space.simplify(offset))});
 }
 
+Value KernelBuilder::address(const Memory &memory, AffineExpr offset) {
+  Value pointer = offsetPointer(memory, offset);
+  if (!memory.isSettled &&
+      cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace() ==
+          kGlobalSpace)
+    awaitEarlier();
+  return pointer;
+}
+
 Memory KernelBuilder::advance(const Memory &memory, AffineExpr offset) {
-  return {address(memory, offset), memory.elementType, memory.aligned};
+  Memory rest = memory;
+  rest.pointer = offsetPointer(memory, offset);
+  return rest;
 }
 
 size_t KernelBuilder::getRunLength(const Memory &memory,
@@ -97,6 +108,10 @@ Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {
   int64_t count = kAccessBytes / getElementBytes(memory.elementType);
   return LLVM::BitcastOp::create(
       *this, VectorType::get(count, memory.elementType), pack(words));
+}
+
+void KernelBuilder::prefetch(const Memory &memory, AffineExpr offset) {
+  ptx("prefetch.global.L2 [$0];", "l", offsetPointer(memory, offset));
 }
 
 void KernelBuilder::copyAsync(Value shared, Value global, Value isRead) {

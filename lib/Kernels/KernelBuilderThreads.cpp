@@ -7,6 +7,18 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
+void KernelBuilder::awaitEarlier() {
+  Region *here = getInsertionBlock()->getParent();
+  auto precedes = [&](Block *block) {
+    return block->getParent()->isAncestor(here);
+  };
+  if (!overlap.isAllowed || llvm::any_of(waits, precedes))
+    return;
+  // LLVM's intrinsic for this would let loads move above it.
+  ptx("griddepcontrol.wait;", "~{memory}", {});
+  waits.push_back(getInsertionBlock());
+}
+
 void KernelBuilder::barrier() { gpu::BarrierOp::create(*this); }
 
 void KernelBuilder::syncWarp() {

@@ -25,6 +25,8 @@ struct Launch {
   std::vector<KernelParameter> buffers;
   std::vector<TensorMap> tensorMaps;
   std::vector<int64_t> scalars;
+  /// The work before it is a launch of the same call, which it may overlap.
+  bool overlaps = false;
 
   bool operator==(const Launch &) const = default;
 };

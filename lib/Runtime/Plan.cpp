@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 using namespace xopt;
@@ -133,6 +134,17 @@ static void prepareForGraphs(Entry &entry, size_t arguments) {
     entry.exactSizes.push_back({Expr::Kind::Symbol, symbol, {}});
 }
 
+static void findLastUses(Entry &entry, size_t arguments) {
+  std::set<Slot> needed;
+  for (Slot result : entry.results)
+    needed.insert(entry.getOwner(result));
+  for (Step &step : std::views::reverse(entry.steps))
+    for (Slot operand : step.operands)
+      if (Slot owner = entry.getOwner(operand);
+          owner < arguments && needed.insert(owner).second)
+        step.lastUses.push_back(owner);
+}
+
 namespace {
 class Reader {
 public:
@@ -150,7 +162,8 @@ public:
       plan.kernels.push_back({kernel.at("name"), readExpr(kernel.at("blocks")),
                               kernel.at("threads"), kernel.at("shared_bytes"),
                               readTensorMaps(kernel.at("tensor_maps")),
-                              readExprs(kernel.at("scalars"))});
+                              readExprs(kernel.at("scalars")),
+                              kernel.value("overlaps", false)});
   }
 
 private:
@@ -169,6 +182,7 @@ private:
     }
     described.at("results").get_to(entry.results);
     prepareForGraphs(entry, arguments);
+    findLastUses(entry, arguments);
   }
 
   size_t readSymbol(const json &number) {

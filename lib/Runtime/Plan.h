@@ -63,6 +63,8 @@ struct Kernel {
   unsigned threads, sharedBytes;
   std::vector<TensorMapPlan> tensorMaps;
   std::vector<Expr> scalars;
+  /// It waits by itself for the launch before it.
+  bool overlaps;
 };
 
 struct Step {
@@ -83,6 +85,8 @@ struct Step {
   std::vector<Slot> operands, results;
   /// Whether an operand is allocated anew in each call.
   bool isOnFreshMemory = false;
+  /// The arguments that no later step and no result needs.
+  std::vector<Slot> lastUses = {};
 };
 
 struct Entry {

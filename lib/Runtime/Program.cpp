@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 using namespace xopt;
 
@@ -25,8 +26,12 @@ public:
   }
 
   std::vector<Operand> run() {
-    for (const Step &step : call.entry.steps)
+    for (const Step &step : call.entry.steps) {
       run(step);
+      // A backward graph may be the last to hold what the forward one saved.
+      if (!workspace)
+        std::ranges::for_each(step.lastUses, [&](Slot slot) { free(slot); });
+    }
     flush();
     return getOperands(call.entry.results);
   }
@@ -37,10 +42,7 @@ private:
     case Step::Kind::Alloc:
       return allocate(step.results[0]);
     case Step::Kind::Free:
-      dead.push_back(step.operands[0]);
-      if (submitter.isIdle())
-        flush();
-      return;
+      return free(step.operands[0]);
     case Step::Kind::View:
       data[step.results[0]] = data[step.operands[0]] +
                               values[step.results[0]].offset.evaluate(symbols);
@@ -55,9 +57,16 @@ private:
       [[fallthrough]];
     case Step::Kind::Clear:
     case Step::Kind::CapturableCall:
+      followsLaunch = false;
       prepare(step);
       return submitter.submit();
     }
+  }
+
+  void free(Slot slot) {
+    dead.push_back(slot);
+    if (submitter.isIdle())
+      flush();
   }
 
   /// Memory is freed only once the work on it is in the stream.
@@ -102,6 +111,7 @@ private:
     Launch &launch = prepare(step);
     launch.kernel = step.id;
     launch.blocks = blocks;
+    launch.overlaps = std::exchange(followsLaunch, true) && kernel.overlaps;
     launch.tensorMaps.clear();
     for (const TensorMapPlan &map : kernel.tensorMaps)
       launch.tensorMaps.push_back(
@@ -115,6 +125,7 @@ private:
   }
 
   void callHost(const Step &step) {
+    followsLaunch = false;
     flush();
     std::vector<Result> results;
     for (Slot slot : step.results) {
@@ -149,6 +160,7 @@ private:
   /// The address of each buffer.
   std::vector<char *> data;
   std::vector<Slot> dead;
+  bool followsLaunch = false;
 };
 
 /// The work of a call that needs more than this hides the cost of its launches,

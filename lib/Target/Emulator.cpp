@@ -210,6 +210,8 @@ private:
         checkAccess(
             call, call->getArgOperand(0), call->getType(),
             Align(module.getDataLayout().getTypeStoreSize(call->getType())));
+      else if (name.starts_with("prefetch."))
+        checkAccess(call, call->getArgOperand(0), b.getInt8Ty(), Align(1));
     } else if (call->getIntrinsicID() == Intrinsic::trap) {
       call->eraseFromParent();
       return Error::success();

@@ -177,6 +177,7 @@ private:
           json::Object{{"name", toText(kernel.getName())},
                        {"blocks", toJson(blocks.getValue())},
                        {"threads", threads.getValue().getLimitedValue()},
+                       {"overlaps", kernel->hasAttr(plan::kOverlapsAttr)},
                        {"tensor_maps", toJson(maps)},
                        {"shared_bytes", shared.getValue().getLimitedValue()},
                        {"scalars", toJson(scalars.getValues())}});

@@ -9,16 +9,27 @@
 
 XOPT_EMBED(xoptLibdevice, XOPT_LIBDEVICE)
 
+static bool isPtx(llvm::Instruction &op, llvm::StringRef prefix) {
+  using namespace llvm;
+  auto *call = dyn_cast<CallInst>(&op);
+  auto *ptx = call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
+  return ptx && ptx->getAsmString().starts_with(prefix);
+}
+
+/// Before Hopper, a launch starts only when the one before it has ended.
+static void dropOverlap(llvm::Module &kernels) {
+  for (llvm::Function &kernel : kernels)
+    for (llvm::Instruction &op : make_early_inc_range(instructions(kernel)))
+      if (isPtx(op, "griddepcontrol."))
+        op.eraseFromParent();
+}
+
 /// ptxas runs wgmma one at a time in a kernel that calls a function. There, a
 /// failed assertion only traps.
 static void silenceAssertsNearWgmma(llvm::Module &kernels) {
   using namespace llvm;
   Function *fail = kernels.getFunction("__assertfail");
-  auto isWgmma = [](Instruction &op) {
-    auto *call = dyn_cast<CallInst>(&op);
-    auto *ptx = call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
-    return ptx && ptx->getAsmString().starts_with("wgmma.");
-  };
+  auto isWgmma = [](Instruction &op) { return isPtx(op, "wgmma."); };
   for (Function &kernel : kernels)
     if (fail && any_of(instructions(kernel), isWgmma))
       for (User *call : make_early_inc_range(fail->users()))
@@ -51,6 +62,8 @@ llvm::Expected<std::string> mlir::xopt::compileForGpu(llvm::Module &kernels,
   backend.adopt(kernels);
   stopAfterAsserts(kernels);
   silenceAssertsNearWgmma(kernels);
+  if (version < kHopper)
+    dropOverlap(kernels);
   backend.link(kernels, xoptLibdevice());
   return backend.compile(kernels, /*level=*/3,
                          llvm::CodeGenFileType::AssemblyFile);

@@ -60,7 +60,21 @@ define i32 @emulate.llvm.nvvm.read.ptx.sreg.ctaid.x(ptr %thread) {
   ret i32 %index
 }
 
+; Launches run one after the other.
+
+define void @emulate.griddepcontrol.launch_dependents(ptr %thread) {
+  ret void
+}
+
+define void @emulate.griddepcontrol.wait(ptr %thread) {
+  ret void
+}
+
 ; Memory.
+
+define void @emulate.prefetch.global.L2(ptr %thread, ptr addrspace(1) %address) {
+  ret void
+}
 
 define { i32, i32, i32, i32 } @"emulate.ld.global.L1::no_allocate.v4.b32"(ptr %thread, ptr addrspace(1) %address) {
   %words = load { i32, i32, i32, i32 }, ptr addrspace(1) %address, align 16

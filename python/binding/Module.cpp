@@ -73,7 +73,7 @@ Object run(PyObject *arguments) {
     throw PythonError();
   auto &[program, tensorType, api] = getPointee<Loaded>(capsule, kCapsuleName);
   DLDevice device = program.getDeviceId();
-  PythonHost host(hostObject,
+  PythonHost host(hostObject, list,
                   reinterpret_cast<PyTypeObject *>(tensorType.get()), api,
                   device, program.getNumSlots());
 

@@ -77,6 +77,13 @@ void *PythonHost::allocate(Slot slot, const Shape &shape) {
   return getData(slots[slot].get());
 }
 
+void PythonHost::release(Slot slot) {
+  slots[slot].reset();
+  if (auto index = static_cast<Py_ssize_t>(slot);
+      index < PyList_Size(arguments))
+    PyList_SetItem(arguments, index, share(Py_None).release());
+}
+
 void PythonHost::call(int64_t id, std::span<const Operand> operands,
                       std::span<Result> results) {
   Object shapes = toTuple(results, [](const Result &result) {

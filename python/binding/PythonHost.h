@@ -10,16 +10,16 @@ namespace xopt::python {
 /// `torch_xopt.host.Host`.
 class PythonHost : public Host {
 public:
-  PythonHost(PyObject *host, PyTypeObject *tensorType,
+  PythonHost(PyObject *host, PyObject *arguments, PyTypeObject *tensorType,
              const DLPackExchangeAPI &api, DLDevice device, size_t numSlots)
-      : host(host), tensorType(tensorType), api(api), device(device),
-        slots(numSlots) {}
+      : host(host), arguments(arguments), tensorType(tensorType), api(api),
+        device(device), slots(numSlots) {}
 
   Argument addArgument(Slot slot, ArgumentKind kind, Object object);
   Object toPython(std::span<const Operand> operands);
 
   void *allocate(Slot slot, const Shape &shape) override;
-  void release(Slot slot) override { slots[slot].reset(); }
+  void release(Slot slot) override;
   std::shared_ptr<void> reserve(int64_t bytes) override;
   void call(int64_t id, std::span<const Operand> operands,
             std::span<Result> results) override;
@@ -36,6 +36,8 @@ private:
   Object borrow(std::span<const Buffer> buffers);
 
   PyObject *host;
+  /// The caller's list, from which released arguments are taken.
+  PyObject *arguments;
   PyTypeObject *tensorType;
   const DLPackExchangeAPI &api;
   DLDevice device;

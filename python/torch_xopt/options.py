@@ -17,6 +17,7 @@ class Options:
     matvec_loads: int | None = None
     attention_split_keys: int | None = None
     attention_wgmma: bool = False
+    overlap: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.buckets, Sequence) or not all(

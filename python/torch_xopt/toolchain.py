@@ -69,6 +69,7 @@ def _get_flags(target: Target, options: Options) -> list[str]:
         "matvec-loads": options.matvec_loads,
         "attention-split-keys": options.attention_split_keys,
         "attention-wgmma": options.attention_wgmma,
+        "overlap": options.overlap,
     }
     settings = [f"{name}={value:d}" for name, value in tuning.items() if value is not None]
     if options.buckets:

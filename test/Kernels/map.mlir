@@ -5,7 +5,7 @@
 
 // CHECK: plan.launch @kernels::@map_0
 // CHECK: gpu.func @map_0({{.*}}) kernel
-// CHECK-SAME: plan.blocks = #xopt.expr<s0 * 2>, plan.scalars = #xopt.exprs<>
+// CHECK-SAME: plan.blocks = #xopt.expr<s0 * 2>, plan.overlaps, plan.scalars = #xopt.exprs<>
 // CHECK: llvm.load {{.*}} -> vector<8xbf16>
 
 // PTX: ld.global.{{v4.b32|v2.b64}}

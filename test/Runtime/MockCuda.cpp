@@ -1,5 +1,6 @@
 // A CUDA driver that prints what it is asked, and whose memory is the host's. A
-// stream is its name. MOCK_CUDA_FAIL makes it refuse the module.
+// stream is its name. MOCK_CUDA_FAIL makes it refuse the module, and
+// MOCK_CUDA_OLD gives it an old version.
 
 #include "MockCuda.h"
 
@@ -9,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,7 @@ using Work = std::function<void(const char *stream)>;
 
 struct CUgraph_st {
   std::vector<Work> nodes;
+  size_t edges = 0;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -36,6 +39,11 @@ bool enqueueOnMock(void *stream, const std::function<void()> &work) {
 }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = std::getenv("MOCK_CUDA_OLD") ? 12020 : CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
   *text = error == CUDA_ERROR_NO_BINARY_FOR_GPU ? "no kernel image" : "misuse";
@@ -185,12 +193,16 @@ static Work makeLaunch(const CUDA_KERNEL_NODE_PARAMS &given) {
   };
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
-                        unsigned, unsigned threads, unsigned, unsigned,
-                        unsigned sharedBytes, CUstream stream,
-                        void **parameters, void **) {
-  makeLaunch({function, blocks, 1, 1, threads, 1, 1, sharedBytes, parameters,
-              nullptr, nullptr, nullptr})(getName(stream));
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
+                          void **parameters, void **) {
+  for (const CUlaunchAttribute &attribute :
+       std::span(config->attrs, config->numAttrs))
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+        attribute.value.programmaticStreamSerializationAllowed)
+      std::printf("overlap a launch\n");
+  makeLaunch({function, config->gridDimX, 1, 1, config->blockDimX, 1, 1,
+              config->sharedMemBytes, parameters, nullptr, nullptr,
+              nullptr})(getName(config->hStream));
   return require(true);
 }
 
@@ -205,11 +217,23 @@ static CUresult addNode(CUgraphNode *node, CUgraph graph,
                         const CUgraphNode *after, size_t count, Work work) {
   size_t earlier = graph->nodes.size();
   bool isChained =
-      earlier == 0 ? count == 0
-                   : count == 1 && reinterpret_cast<size_t>(*after) == earlier;
+      count == 0 || (count == 1 && reinterpret_cast<size_t>(*after) == earlier);
+  graph->edges += count;
   graph->nodes.push_back(std::move(work));
   *node = reinterpret_cast<CUgraphNode>(earlier + 1); // NOLINT(*-no-int-to-ptr)
   return require(isChained);
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from,
+                                   const CUgraphNode *to,
+                                   const CUgraphEdgeData *edge, size_t count) {
+  auto first = reinterpret_cast<size_t>(*from);
+  std::printf("overlap node %zu\n", first);
+  graph->edges += count;
+  return require(count == 1 && reinterpret_cast<size_t>(*to) == first + 1 &&
+                 edge->from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC &&
+                 edge->to_port == 0 &&
+                 edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph,
@@ -240,7 +264,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long) {
   std::printf("instantiate %zu nodes\n", graph->nodes.size());
   *executable = new CUgraphExec_st{*graph};
-  return require(true);
+  return require(graph->edges + 1 == graph->nodes.size());
 }
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable,

@@ -5,7 +5,7 @@
 // RUN: xopt %s --emit=cubin --arch=sm_80 -o %t.cubin && nvdisasm %t.cubin | FileCheck %s --check-prefix=CUBIN
 // RUN: rm -rf %t && xopt %s --emit=bundle --emulate -o %t && ls %t | FileCheck %s --check-prefix=BUNDLE
 
-// PLAN: "kernels":[{"blocks":["/",{{.*}},256],"name":"map_0","scalars":{{\[}}["s",0]]
+// PLAN: "kernels":[{"blocks":["/",{{.*}},256],"name":"map_0","overlaps":true,"scalars":{{\[}}["s",0]]
 // LLVM: define ptx_kernel void @map_0
 // PTX: .target sm_86
 // PTX: .entry map_0

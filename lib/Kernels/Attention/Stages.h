@@ -11,7 +11,8 @@ namespace mlir::xopt {
 /// thread's copies have landed. Rows that nobody needs, which may hold NaN or
 /// not exist, and the padding of each row become zeros.
 void stageQueries(Tile &tile, const SharedMatrix &dest);
-void stageKeys(Tile &tile, Value tensor, Int step, const SharedMatrix &dest);
+/// Without a `dest`, the rows go only as far as the L2 cache.
+void stageKeys(Tile &tile, Value tensor, Int step, const SharedMatrix *dest);
 
 /// How many steps of keys or values `runWarpLoop` can hold in so many bytes of
 /// shared memory. It needs two.

@@ -12,10 +12,11 @@ struct Source {
   Value isLive;
 };
 
-/// Brings rows of one tensor into shared memory.
+/// Brings rows of one tensor into shared memory or, without a `dest`, into the
+/// L2 cache.
 class Stager {
 public:
-  Stager(Tile &tile, Value tensor, const SharedMatrix &dest, int64_t rows,
+  Stager(Tile &tile, Value tensor, const SharedMatrix *dest, int64_t rows,
          function_ref<Source(AffineExpr)> locate)
       : b(tile.b), evaluator(tile.evaluator), tensor(tensor),
         sizes(getSizes(tensor)), features(estimate(sizes.back())), dest(dest),
@@ -25,7 +26,7 @@ public:
   void run() {
     if (AffineExpr offset = findOffset())
       copy(offset);
-    else
+    else if (dest)
       compute();
   }
 
@@ -39,7 +40,7 @@ private:
   Value tensor;
   Exprs sizes;
   int64_t features;
-  SharedMatrix dest;
+  const SharedMatrix *dest;
   int64_t rows;
   function_ref<Source(AffineExpr)> locate;
   int64_t width;
@@ -83,9 +84,12 @@ void Stager::copy(AffineExpr offset) {
         at.push_back(run);
         b.when(b.less(run, b.space.constant(runs)), [&] {
           Value exists = b.less(run, b.space.constant(features / width));
-          Value to = b.address(dest.memory, row * dest.stride + run * width);
-          Value from = b.address(memory, b.space.substitute(offset, at));
-          b.copyAsync(to, from, b.both(source.isLive, exists));
+          Value isRead = b.both(source.isLive, exists);
+          AffineExpr from = b.space.substitute(offset, at);
+          if (!dest)
+            return b.when(isRead, [&] { b.prefetch(memory, from); });
+          Value to = b.address(dest->memory, row * dest->stride + run * width);
+          b.copyAsync(to, b.address(memory, from), isRead);
         });
       }
     }
@@ -115,10 +119,10 @@ void Stager::compute() {
               };
               Lanes values = b.choose(
                   b.both(source.isLive, b.less(run, real)), evaluate, [&] {
-                    return Lanes(length, b.zero(dest.memory.elementType));
+                    return Lanes(length, b.zero(dest->memory.elementType));
                   });
-              b.store(dest.memory,
-                      b.consecutive(row * dest.stride + run * length, length),
+              b.store(dest->memory,
+                      b.consecutive(row * dest->stride + run * length, length),
                       values);
             });
         return Lanes();
@@ -130,11 +134,11 @@ void xopt::stageQueries(Tile &tile, const SharedMatrix &dest) {
     return Source{tile.batch.locateRow(tile.work.request, tile.getRow(row)),
                   Int(tile.b, row) < tile.rows};
   };
-  Stager(tile, tile.batch.query, dest, tile.tiling.getRows(), locate).run();
+  Stager(tile, tile.batch.query, &dest, tile.tiling.getRows(), locate).run();
 }
 
 void xopt::stageKeys(Tile &tile, Value tensor, Int step,
-                     const SharedMatrix &dest) {
+                     const SharedMatrix *dest) {
   if (getNumElements(tensor) == 0)
     return;
   AffineExpr first = tile.getFirstKey(step);

@@ -49,7 +49,8 @@ Softmax xopt::runWarpLoop(Tile &tile, int64_t sharedBytes) {
   auto fetch = [&](Int step, int64_t turn) {
     Int wanted = step + turn / 2;
     b.when(wanted < tile.steps, [&] {
-      stageKeys(tile, getTensor(turn), wanted, getSlot(step, turn));
+      SharedMatrix slot = getSlot(step, turn);
+      stageKeys(tile, getTensor(turn), wanted, &slot);
     });
     b.commitCopies();
   };
@@ -61,6 +62,17 @@ Softmax xopt::runWarpLoop(Tile &tile, int64_t sharedBytes) {
     return getSlot(step, turn).fromRow(b, tile.getKeyWarp() * tiling.warpKeys);
   };
 
+  // The launch before this one usually writes the newest key, so all that can
+  // be done early is to have the first steps in the L2 cache.
+  if (b.isEarly() && tiling.keyWarps > 1) {
+    b.loop(min(tile.steps, slots / 2).get(b), {},
+           [&](Value step, const Lanes &) {
+             for (Value tensor : {batch.key, batch.value})
+               stageKeys(tile, tensor, {b, step}, nullptr);
+             return Lanes();
+           });
+  }
+  b.awaitEarlier();
   stageQueries(tile, queries);
   for (int64_t turn = 0; turn < slots - 1; ++turn)
     fetch({b, b.space.constant(0)}, turn);

@@ -21,6 +21,7 @@ struct Driver {
   XOPT_DRIVER_FUNCTION(cuDeviceGet);
   XOPT_DRIVER_FUNCTION(cuDeviceGetName);
   XOPT_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain);
+  XOPT_DRIVER_FUNCTION(cuDriverGetVersion);
   XOPT_DRIVER_FUNCTION(cuFuncSetAttribute);
   XOPT_DRIVER_FUNCTION(cuGetErrorString);
   XOPT_DRIVER_FUNCTION(cuGraphAddChildGraphNode);
@@ -33,7 +34,7 @@ struct Driver {
   XOPT_DRIVER_FUNCTION(cuGraphInstantiateWithFlags);
   XOPT_DRIVER_FUNCTION(cuGraphLaunch);
   XOPT_DRIVER_FUNCTION(cuInit);
-  XOPT_DRIVER_FUNCTION(cuLaunchKernel);
+  XOPT_DRIVER_FUNCTION(cuLaunchKernelEx);
   XOPT_DRIVER_FUNCTION(cuMemcpyHtoD);
   XOPT_DRIVER_FUNCTION(cuMemsetD8Async);
   XOPT_DRIVER_FUNCTION(cuModuleGetFunction);

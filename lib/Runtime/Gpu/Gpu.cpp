@@ -61,9 +61,21 @@ public:
 
   void launch(const Launch &launch) override {
     kernels.describe(launch, [&](const CUDA_KERNEL_NODE_PARAMS &given) {
-      return driver.cuLaunchKernel(given.func, given.gridDimX, 1, 1,
-                                   given.blockDimX, 1, 1, given.sharedMemBytes,
-                                   stream, given.kernelParams, nullptr);
+      CUlaunchAttribute early{};
+      early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      early.value.programmaticStreamSerializationAllowed = 1;
+      CUlaunchConfig config{given.gridDimX,
+                            1,
+                            1,
+                            given.blockDimX,
+                            1,
+                            1,
+                            given.sharedMemBytes,
+                            stream,
+                            &early,
+                            launch.overlaps && kernels.canOverlap};
+      return driver.cuLaunchKernelEx(&config, given.func, given.kernelParams,
+                                     nullptr);
     });
   }
 
@@ -88,6 +100,12 @@ public:
   Gpu(const Plan &plan, std::string_view cubin, int index)
       : kernels{plan}, driver(kernels.driver), index(index) {
     driver.check(driver.cuInit(0), "start");
+    constexpr int kHopper = 90, kFirstWithGraphEdges = 12030;
+    int version = 0;
+    driver.check(driver.cuDriverGetVersion(&version), "tell its version");
+    kernels.canOverlap =
+        version >= kFirstWithGraphEdges &&
+        std::stoi(plan.arch.substr(plan.arch.find('_') + 1)) >= kHopper;
     CUdevice device = 0;
     driver.check(driver.cuDeviceGet(&device, index), "find GPU ",
                  std::to_string(index));

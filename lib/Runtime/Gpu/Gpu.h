@@ -18,6 +18,8 @@ struct GpuKernels {
   Driver driver = {};
   CUcontext context = nullptr;
   std::vector<CUfunction> functions = {};
+  /// Whether the kernels and the driver have programmatic dependent launch.
+  bool canOverlap = false;
 };
 
 /// What cuBLAS asks for on Hopper.

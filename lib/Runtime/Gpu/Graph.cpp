@@ -19,7 +19,9 @@ public:
 
   void launch(const Launch &launch) override {
     kernels.describe(launch, [&](const CUDA_KERNEL_NODE_PARAMS &parameters) {
-      return append(driver.cuGraphAddKernelNode, &parameters);
+      return launch.overlaps && kernels.canOverlap
+                 ? appendOverlapping(parameters)
+                 : append(driver.cuGraphAddKernelNode, &parameters);
     });
   }
 
@@ -70,6 +72,21 @@ private:
                 nodes.empty() ? 0 : 1, details...);
     nodes.push_back(node);
     return result;
+  }
+
+  CUresult appendOverlapping(const CUDA_KERNEL_NODE_PARAMS &parameters) {
+    CUgraphNode before = nodes.back();
+    CUresult result = driver.cuGraphAddKernelNode(
+        &nodes.emplace_back(), graph.get(), nullptr, 0, &parameters);
+    if (result != CUDA_SUCCESS)
+      return result;
+    CUgraphEdgeData edge{};
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    // A driver that cannot overlap lacks this function.
+    auto connect = driver.library.get<decltype(&cuGraphAddDependencies_v2)>(
+        "cuGraphAddDependencies_v2");
+    return connect(graph.get(), &before, &nodes.back(), &edge, 1);
   }
 
   void addChild(CUgraph child) {

@@ -26,6 +26,8 @@ constexpr StringLiteral kThreadsAttr = "plan.threads";
 constexpr StringLiteral kTensorMapsAttr = "plan.tensor_maps";
 constexpr StringLiteral kSharedBytesAttr = "plan.shared_bytes";
 constexpr StringLiteral kScalarsAttr = "plan.scalars";
+/// On a generated kernel: it may start before the launch before it has ended.
+constexpr StringLiteral kOverlapsAttr = "plan.overlaps";
 
 /// The `gpu.module` of kernels, and its one array of shared memory.
 constexpr StringLiteral kKernelModule = "kernels";
