@@ -11,7 +11,7 @@
 // CHECK:      reserve a workspace
 // CHECK-NEXT: map_0
 // CHECK-NEXT: overlap a launch
-// CHECK-NEXT: rows_1
+// CHECK-NEXT: map_1
 // CHECK-NEXT: map_2
 // CHECK-NEXT: overlap node 1
 // CHECK-NEXT: a product with a workspace
@@ -22,14 +22,15 @@
 
 !x = tensor<?x3xf32, #xopt.sizes<s0>>
 !t = tensor<3x?xf32, #xopt.sizes<s0>>
-!sums = tensor<?xf32, #xopt.sizes<s0>>
+!column = tensor<?xf32, #xopt.sizes<s0>>
 !gram = tensor<?x?xf32, #xopt.sizes<s0, s0>>
 
-func.func @main(%x: !x) -> (!x, !sums, !gram) {
+func.func @main(%x: !x) -> (!x, !column, !gram) {
   %exp = math.exp %x : !x
-  %sums = xopt.reduce sum %x : !x to !sums
+  %firsts = xopt.view %x at <d0 * 3> : !x to !column
+  %cos = math.cos %firsts : !column
   %t = xopt.view %x at <d0 + d1 * 3> : !x to !t
   %rows = xopt.matmul %x, %t : !x, !t to !gram
   %sin = math.sin %rows : !gram
-  return %exp, %sums, %sin : !x, !sums, !gram
+  return %exp, %cos, %sin : !x, !column, !gram
 }
