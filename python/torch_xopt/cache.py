@@ -1,15 +1,18 @@
-"""The compile cache. Processes share it without locks: an entry appears whole or not at all."""
+"""The compile cache. An entry appears whole or not at all, and locks only save work."""
 
 import contextlib
+import fcntl
 import os
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import _runtime
 from .messages import warn_once
 
 _SUFFIX = ".xopt-cache"
+_PATIENCE_SECONDS = 120
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
@@ -44,15 +47,38 @@ def _evict(folder: Path, limit: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def fetch(key: str, build: Callable[[], tuple[bytes, ...]]) -> tuple[bytes, ...]:
-    """The parts stored under `key`, or else those that `build` makes, which are then stored."""
-    path, limit = _get_folder() / f"{key}{_SUFFIX}", _get_limit()
+@contextlib.contextmanager
+def _taking_turns(path: Path) -> Iterator[None]:
+    """Waits for another process that builds `path`, unless it dies or takes too long."""
+    lock = path.with_suffix(".lock")
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(lock.open("ab"))
+            stack.callback(_remove, lock)
+            for _ in range(_PATIENCE_SECONDS * 20):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(1 / 20)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _read(path: Path) -> tuple[bytes, ...] | None:
     with contextlib.suppress(RuntimeError):
         parts = _runtime.read_archive(os.fsencode(path))
         with contextlib.suppress(OSError):
             os.utime(path)
         return parts
-    parts = build()
+    return None
+
+
+def _store(path: Path, parts: tuple[bytes, ...], limit: int) -> tuple[bytes, ...]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, _runtime.pack_archive(*parts))
@@ -60,3 +86,12 @@ def fetch(key: str, build: Callable[[], tuple[bytes, ...]]) -> tuple[bytes, ...]
     except OSError as error:
         warn_once(f"cannot store compiled code in {path.parent}: {error.strerror}")
     return parts
+
+
+def fetch(key: str, build: Callable[[], tuple[bytes, ...]]) -> tuple[bytes, ...]:
+    """The parts stored under `key`, or else those that `build` makes, which are then stored."""
+    path, limit = _get_folder() / f"{key}{_SUFFIX}", _get_limit()
+    if parts := _read(path):
+        return parts
+    with _taking_turns(path):
+        return _read(path) or _store(path, build(), limit)
