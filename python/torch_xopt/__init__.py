@@ -6,6 +6,7 @@ from .executable import ArgumentError
 from .explain import explain
 from .extensions import declare_capturable, describe, replace
 from .graphs import compile_fx, import_fx
+from .partition import FallbackError
 from .report import Finding, Report
 from .saved import load
 from .toolchain import CompileError
@@ -14,6 +15,7 @@ from .tracing import StateError
 __all__ = [
     "ArgumentError",
     "CompileError",
+    "FallbackError",
     "Finding",
     "Report",
     "StateError",

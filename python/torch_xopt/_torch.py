@@ -12,18 +12,22 @@ import torch
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo import pgo
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.source import ConstantSource
+from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized,
     auto_functionalized_v2,
     get_mutable_args,
     read_view_information_from_args,
 )
+from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
 from torch._higher_order_ops.triton_kernel_wrap import (
     triton_kernel_wrapper_functional,
     triton_kernel_wrapper_mutation,
@@ -36,7 +40,13 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, constrain_range
+from torch.fx.experimental.symbolic_shapes import (
+    DimDynamic,
+    ShapeEnv,
+    constrain_range,
+    free_symbols,
+    free_unbacked_symbols,
+)
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PowByNatural, PythonMod
@@ -60,12 +70,15 @@ __all__ = [
     "decomposition_table",
     "detect_fake_mode",
     "enable_python_dispatcher",
+    "free_symbols",
     "is_dense",
     "min_cut_rematerialization_partition",
     "pytree",
     "triton_kernel_wrapper_functional",
     "triton_kernel_wrapper_mutation",
 ]
+
+FLEX_ATTENTION = flex_attention, flex_attention_backward
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,6 +194,69 @@ def decline_donations() -> None:
     metadata.bw_donated_idxs = []
 
 
+@contextlib.contextmanager
+def fixing_steady_floats(module: fx.GraphModule) -> Iterator[None]:
+    """Has Dynamo trace again with a module's floats as constants, until one of them changes.
+
+    `dynamic=True` makes each norm's epsilon an input, which costs time at every call.
+    """
+    names = []
+    for node in module.graph.find_nodes(op="placeholder"):
+        argument = node.meta.get("grapharg")
+        number = getattr(node.meta.get("example_value"), "item_memo", None)
+        if not (argument and argument.pass_arg_as_tensor and isinstance(number, torch.SymFloat)):
+            continue
+        if argument.source.guard_source.is_unspecialized_nn_module():
+            entry = pgo.FrameStateSizeEntry.make_scalar(number.node.hint)
+            tx = InstructionTranslator.current_tx()
+            seen = pgo.update_automatic_dynamic(tx, argument.source.name, entry)
+            if seen.scalar is not pgo.auto_dynamic:
+                names.append(str(number.node._expr))
+    if names := [name for name in names if not TensorifyState.should_specialize(name)]:
+        for name in names:
+            TensorifyState.specialize(name)
+        raise TensorifyScalarRestartAnalysis
+    yield
+    # Dynamo would go on fixing them in later compilations.
+    TensorifyState.clear()
+
+
+def raise_recompile_limit(limit: int) -> None:
+    """Changes only the default, so that a limit which the user has set still holds."""
+    entry = torch._dynamo.config._config["recompile_limit"]  # type: ignore[attr-defined]
+    entry.default = max(entry.default, limit)
+
+
+def get_attribute(node: fx.Node) -> Any:
+    """The value of a `get_attr` node."""
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def depends_on_data(fakes: Sequence[Any]) -> bool:
+    traced = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
+    return bool(free_unbacked_symbols([x for x in fakes if isinstance(x, traced)]))
+
+
+def uses_nccl(group_name: Any) -> bool:
+    group = torch.distributed.distributed_c10d._resolve_process_group(group_name)
+    return "cuda:nccl" in torch.distributed.get_backend_config(group)
+
+
+def sort_topologically(graph: fx.Graph) -> None:
+    from torch._inductor.pattern_matcher import stable_topological_sort
+
+    stable_topological_sort(graph)
+
+
+def compile_with_inductor(module: fx.GraphModule, fakes: Sequence[Any]) -> Callable[..., Any]:
+    """Inductor adds its guards to those of `fakes`. It changes its context, so it gets its own."""
+    from torch._inductor.compile_fx import compile_fx
+
+    with tracing(TracingContext(detect_fake_mode(fakes))), torch.no_grad():
+        compiled: Any = compile_fx(module, fakes)
+    return lambda *args: compiled(*args)
+
+
 def box(runner: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     """Tells AOTAutograd to pass the arguments as one list, which the runner may empty."""
     boxed = functools.partial(runner)
@@ -235,7 +311,10 @@ def to_python(expr: sympy.Basic) -> str:
 
 
 def functionalize(
-    function: Callable[..., Any], inputs: Sequence[Any], mode: Literal["fake", "symbolic"] = "fake"
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    mode: Literal["fake", "symbolic"] = "fake",
+    decompositions: Mapping[OpOverload, Callable[..., Any]] | None = None,
 ) -> fx.GraphModule:
     """Traces a function as AOTAutograd would: pure ops, then a `copy_` into each updated input."""
 
@@ -264,7 +343,7 @@ def functionalize(
 
     inputs = pytree.tree_map_only(FakeTensor, adopt, inputs)
     with torch.no_grad(), safe_tracing(()), fx.traceback.preserve_node_meta():
-        traced = make_fx(functional, tracing_mode=mode, _allow_non_fake_inputs=True)(*inputs)
+        traced = make_fx(functional, decompositions, mode, _allow_non_fake_inputs=True)(*inputs)
     traced.graph.eliminate_dead_code()
     return traced
 

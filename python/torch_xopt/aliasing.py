@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from . import _torch
+from .partition import FallbackError
 
 _log = logging.getLogger("torch_xopt")
 
@@ -66,6 +67,8 @@ def guard_merged_inputs(
     names: Sequence[str],
     inputs: Sequence[Any],
     merged: Sequence[int],
+    *,
+    is_strict: bool,
 ) -> Callable[..., Any]:
     """AOTAutograd replaces inputs that share updated memory by their base, at fixed offsets.
 
@@ -104,7 +107,10 @@ def guard_merged_inputs(
             results = compiled(*args)
             return [args[returned[i]] if i in returned else x for i, x in enumerate(results)]
         listed = ", ".join(repr(names[i]) for i, _ in members)
-        _log.warning("xopt: runs in PyTorch: %s no longer share memory as when compiled", listed)
+        cause = f"{listed} no longer share memory as when compiled"
+        if is_strict:
+            raise FallbackError(f"xopt: the option 'strict' forbids running in PyTorch: {cause}")
+        _log.warning("xopt: runs in PyTorch: %s", cause)
         return module(*args)
 
     return run

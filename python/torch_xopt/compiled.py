@@ -108,7 +108,7 @@ class Compiled(Dispatcher):
             for each in (x for earlier, _ in self._traces for x in earlier.inputs):
                 dims = {dim for dim, size in enumerate(each.sizes) if size is None}
                 varied[each.name] = varied.get(each.name, set()) | dims
-            trace = tracing.trace(self._function, args, kwargs, self._marks, varied)
+            trace = tracing.trace(self._function, args, kwargs, self._marks, varied, self._options)
             if any(_is_same(trace, earlier) for earlier, _ in self._traces):
                 return
             route = Route(

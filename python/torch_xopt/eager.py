@@ -51,7 +51,7 @@ def _compile(
         lambda *tensors: torch.ops.xopt.unified_attention(*tensors, *settings), inputs, "symbolic"
     )
     # It is kept for good, and with graphs it would keep the shared workspace too.
-    return Executable(import_graph(graph, _NAMES), Options(cuda_graphs=False))
+    return Executable(import_graph(graph.graph, _NAMES), Options(cuda_graphs=False))
 
 
 def _pack_tokens(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 
 from . import _runtime, toolchain
 from .host import ALIGNMENT, Host
-from .importer import Frame, ImportedGraph, Interface, compile_formulas
+from .importer import Frame, ImportedGraph, Interface, compile_formulas, to_words
 from .messages import warn_once
 from .options import Options
 from .report import Report
@@ -40,6 +40,7 @@ class Executable:
         self._options = options
         self._get_scalars = compile_formulas(graph.scalars)
         self._get_outputs = graph.outputs.compile()
+        self._get_numbers = [number.compile() for number in graph.numbers]
         self._returned = {x.detail for x in graph.outputs.walk() if x.kind == "inputs"}
         # Each program allows more unaligned arguments than the one before it.
         self._programs: list[_runtime.Program] = []
@@ -96,6 +97,8 @@ class Executable:
         graph.check_offsets(arguments)
         scalars = self._get_scalars(arguments)
         arguments += [*graph.constants, *[scalars[i] for i in graph.symbol_scalars]]
+        for get_number in self._get_numbers:
+            arguments += to_words(get_number(Frame((), scalars, arguments)))
         returned = {i: arguments[i] for i in self._returned}
         # PyTorch's cuBLAS handle and stream are those of its current device.
         with torch.accelerator.device_index(graph.device.index):

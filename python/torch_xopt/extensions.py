@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import _torch
-from .importer import CAPTURABLE, REWRITERS, lower_description, lowers
+from .importer import CAPTURABLE, lower_description, lowers
 from .importer.mutations import is_input_update
+from .partition import REWRITERS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

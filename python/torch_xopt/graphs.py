@@ -9,8 +9,8 @@ from torch import fx
 from . import _torch
 from .aliasing import refuse_self_overlap
 from .executable import Executable
-from .importer import import_graph
 from .options import Options
+from .partition import partition
 
 
 def _get_placeholders(module: fx.GraphModule) -> list[fx.Node]:
@@ -18,7 +18,7 @@ def _get_placeholders(module: fx.GraphModule) -> list[fx.Node]:
 
 
 def _retrace(
-    module: fx.GraphModule, inputs: Sequence[Any], *, symbolic: bool = False
+    module: fx.GraphModule, inputs: Sequence[Any], options: Options, *, symbolic: bool = False
 ) -> fx.GraphModule:
     def run(*args: Any) -> Any:
         return _torch.pytree.tree_leaves(
@@ -26,7 +26,8 @@ def _retrace(
         )
 
     refuse_self_overlap(module)
-    return _torch.functionalize(run, inputs, "symbolic" if symbolic else "fake")
+    mode: Any = "symbolic" if symbolic else "fake"
+    return _torch.functionalize(run, inputs, mode, options.decompositions)
 
 
 class _Trace:
@@ -35,9 +36,9 @@ class _Trace:
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], options: Options, *, is_first: bool
     ) -> None:
-        functional = _retrace(module, inputs, symbolic=not is_first)
+        functional = _retrace(module, inputs, options, symbolic=not is_first)
         names = [node.name for node in _get_placeholders(module)]
-        self.executable = Executable(import_graph(functional, names), options)
+        self.executable = Executable(partition(functional, names, options), options)
         pairs = zip(_get_placeholders(functional), inputs, strict=True)
         self._traced = [node.meta.get("val", given) for node, given in pairs]
         self._fits_shapes = _torch.get_shape_guard(self._traced, fixed_too=not is_first)
@@ -65,7 +66,11 @@ def compile_fx(
     """
     parsed = Options.parse(options)
     if _torch.is_inside_aot_autograd():
-        return _torch.box(Executable(import_graph(module), parsed).consume)
+        if parsed.decompositions:
+            module = _retrace(
+                module, [x.meta.get("val") for x in _get_placeholders(module)], parsed
+            )
+        return _torch.box(Executable(partition(module, (), parsed), parsed).consume)
 
     placeholders = _get_placeholders(module)
     structure = _torch.pytree.tree_structure(module.graph.output_node().args[0])
@@ -100,5 +105,6 @@ def import_fx(graph: fx.GraphModule | torch.export.ExportedProgram) -> str:
     placeholders = _get_placeholders(module)
     if placeholders and not any("val" in node.meta for node in placeholders):
         raise ValueError("the graph's inputs have no types; trace it with make_fx or torch.export")
-    functional = _retrace(module, [node.meta.get("val") for node in placeholders])
-    return import_graph(functional, [node.name for node in placeholders], whole=True).get_text()
+    functional = _retrace(module, [node.meta.get("val") for node in placeholders], Options())
+    names = [node.name for node in placeholders]
+    return partition(functional, names, Options(), whole=True).get_text()

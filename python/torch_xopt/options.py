@@ -1,7 +1,22 @@
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from ._torch import OpOverload, OpOverloadPacket
+
+
+def _check_ops(name: str, given: Any, container: type, kind: Any) -> None:
+    if given is None:
+        return
+    wrong = (
+        [x for x in given if not isinstance(x, kind)] if isinstance(given, container) else [given]
+    )
+    if wrong:
+        raise ValueError(
+            f"expected {name} to be a {container.__name__.lower()} of ops such as "
+            f"torch.ops.aten.add.Tensor, found {wrong[0]!r}"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +33,11 @@ class Options:
     attention_split_keys: int | None = None
     attention_wgmma: bool = False
     overlap: bool = True
+    strict: bool = False
+    ops: Collection[Any] | None = None
+    required_ops: Collection[Any] | None = None
+    fallback: Literal["eager", "inductor"] = "eager"
+    decompositions: Mapping[Any, Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.buckets, Sequence) or not all(
@@ -26,6 +46,13 @@ class Options:
             raise ValueError(
                 f"expected buckets to be a list of positive sizes, found {self.buckets!r}"
             )
+        if self.fallback not in ("eager", "inductor"):
+            raise ValueError(
+                f"expected fallback to be 'eager' or 'inductor', found {self.fallback!r}"
+            )
+        for name in ("ops", "required_ops"):
+            _check_ops(name, getattr(self, name), Collection, OpOverload | OpOverloadPacket)
+        _check_ops("decompositions", self.decompositions, Mapping, OpOverload)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:

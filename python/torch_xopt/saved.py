@@ -15,12 +15,13 @@ from ._torch import pytree
 from .cache import write_atomically
 from .dispatch import Dispatcher, Route
 from .executable import Executable
-from .importer import ELEMENT_TYPES, Call, Interface, Recipe, is_portable, views
+from .importer import ELEMENT_TYPES, Call, Interface, Recipe, collectives, is_portable, views
 from .options import Options
 from .tracing import Check, Signature
 
 _FUNCTIONS: dict[str, Any] = {
     "getitem": operator.getitem,
+    "communicate": collectives.communicate,
     "window": views.window,
     "window_scatter": views.window_scatter,
     "clone_preserve_strides": _torch.clone_preserve_strides,
@@ -106,6 +107,7 @@ class _Writer:
             "constants": [*map(self._encode_constant, graph.constants)],
             "scalars": graph.scalars,
             "symbol_scalars": graph.symbol_scalars,
+            "numbers": self._encode(graph.numbers),
             "tensors": graph.tensors,
             "updated": graph.updated,
             "offsets": graph.offsets,
@@ -192,6 +194,7 @@ class _Reader:
         interface = Interface(
             device=self._device,
             constants=[*map(self._read_constant, trace["constants"])],
+            numbers=[*map(self._to_recipe, self._decode(trace.get("numbers", [])))],
             calls=[
                 Call(name, self._to_recipe(recipe), results, obstacle)
                 for name, recipe, results, obstacle in self._decode(trace["calls"])

@@ -5,8 +5,6 @@ from torch._dynamo.backends.common import aot_autograd
 
 from harness import Harness
 from torch_xopt import compile_fx, toolchain
-from torch_xopt.executable import Executable
-from torch_xopt.host import Host
 
 
 def pytest_addoption(parser):
@@ -64,18 +62,5 @@ def both_forms(request, xopt):
 @pytest.fixture
 def xopt(monkeypatch, device):
     harness = Harness(device)
-    call, allocate = Executable.consume, Host.allocate
-
-    def record(self, args):
-        results = call(self, args)
-        harness.ran.append(self.report)
-        return results
-
-    def record_allocation(self, shape):
-        tensor = allocate(self, shape)
-        harness.allocated.append(tensor.untyped_storage().nbytes())
-        return tensor
-
-    monkeypatch.setattr(Host, "allocate", record_allocation)
-    monkeypatch.setattr(Executable, "consume", record)
+    harness.watch(monkeypatch)
     return harness

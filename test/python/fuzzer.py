@@ -266,7 +266,7 @@ class BothWays:
             )
         else:
             module = _torch.functionalize(function, make_inputs(programs, device)[1])
-            runner = self.build(module, import_graph(module))
+            runner = self.build(module, import_graph(module.graph))
             self.run = lambda *args: runner(args)
 
     def build(self, module, graph):

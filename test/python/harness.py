@@ -5,6 +5,9 @@ import copy
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torch_xopt.executable import Executable
+from torch_xopt.host import Host
+
 EXACT = {"rtol": 0, "atol": 0}
 
 
@@ -27,6 +30,22 @@ class Harness:
         self.ran = []
         # The bytes of each buffer that the runtime allocated.
         self.allocated = []
+
+    def watch(self, monkeypatch):
+        call, allocate = Executable.consume, Host.allocate
+
+        def record(owner, args):
+            results = call(owner, args)
+            self.ran.append(owner.report)
+            return results
+
+        def record_allocation(owner, shape):
+            tensor = allocate(owner, shape)
+            self.allocated.append(tensor.untyped_storage().nbytes())
+            return tensor
+
+        monkeypatch.setattr(Host, "allocate", record_allocation)
+        monkeypatch.setattr(Executable, "consume", record)
 
     def randn(self, *sizes, dtype=torch.float32):
         return torch.randn(sizes).to(self.device, dtype)

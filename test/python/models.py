@@ -10,10 +10,9 @@ def build_llama(device, dtype=torch.float32, layers=2, attention="sdpa", kind="l
         intermediate_size=176,
         num_hidden_layers=layers,
         num_attention_heads=4,
-        num_key_value_heads=2,
         initializer_range=0.15,
         attn_implementation=attention,
-        **settings,
+        **{"num_key_value_heads": 2, **settings},
     )
     model = AutoModelForCausalLM.from_config(config).to(device, dtype).eval()
     for name, parameter in model.named_parameters():
@@ -22,7 +21,7 @@ def build_llama(device, dtype=torch.float32, layers=2, attention="sdpa", kind="l
     return model
 
 
-def new_cache(model):
+def new_cache(model, heads=2):
     cache = StaticCache(model.config, max_cache_len=32)
-    cache.early_initialization(1, 2, 16, model.dtype, model.device)
+    cache.early_initialization(1, heads, 16, model.dtype, model.device)
     return cache

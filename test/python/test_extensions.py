@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_xopt
-from torch_xopt.importer import REWRITERS
+from torch_xopt.partition import REWRITERS
 
 ran = []
 

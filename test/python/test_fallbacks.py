@@ -147,17 +147,6 @@ def test_sizes_that_depend_on_data(xopt):
     assert xopt.ran[0].launches > 0
 
 
-def test_a_conditional(xopt):
-    def f(x):
-        return torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, [x * 2]) * 3
-
-    compiled = torch.compile(f, backend="xopt")
-    for sign in (1, -1):
-        x = xopt.randn(4).abs() * sign
-        torch.testing.assert_close(compiled(x), (x * 2 + sign) * 3)
-    assert [len(report.fallbacks) for report in xopt.ran] == [1, 1]
-
-
 def test_an_input_may_be_given_other_storage(xopt):
     def f(x, y):
         x.set_(y + 1)

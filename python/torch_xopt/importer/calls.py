@@ -10,12 +10,15 @@ from torch import fx
 
 from .. import _torch
 from .._torch import pytree
+from . import collectives
 from .builder import Builder, Object, UnsupportedError, Value, join_names, join_types, quote
 from .mutations import get_updated_bases, mutate
 from .replay import Frame, Recipe, replay
 from .symbols import Symbolic, get_expr, get_row_major_strides, get_strides
 from .views import get_base, get_viewed, locate
 
+# Keys of a node's `meta`.
+REASON, _NAME = "xopt_reason", "xopt_name"
 # The ops that may be recorded in a CUDA graph.
 CAPTURABLE: set[_torch.OpOverload] = set()
 
@@ -38,7 +41,18 @@ class Call:
         return [values[i] for i in self.results]
 
 
+def force_call(node: fx.Node, reason: str, name: str | None = None) -> None:
+    """Has the node run as a call, whatever kernels could do. `name` is what reports show."""
+    node.meta |= {REASON: reason, _NAME: name}
+
+
+def is_forced(node: fx.Node) -> bool:
+    return REASON in node.meta
+
+
 def _get_name(node: fx.Node) -> str:
+    if name := node.meta.get(_NAME):
+        return str(name)
     op: Any = node.args[0] if node.target is mutate else node.target
     if node.target is mutate:
         return str(op.name)
@@ -53,6 +67,16 @@ class CallBuilder:
         self._node = node
         self._get = get
         self._operands = get_updated_bases(node)
+
+    def _get_call(self) -> tuple[Any, Any, Any]:
+        """The function, with its `args` and `kwargs`."""
+        node = self._node
+        parts: Any = node.args
+        if node.target is mutate:
+            return parts[0].function, parts[2], parts[3]
+        if collectives.is_collective(node):
+            return collectives.communicate, (node.target, *parts), node.kwargs
+        return node.target, parts, node.kwargs
 
     def _find(self, node: fx.Node) -> Recipe | None:
         if get_viewed(node):
@@ -90,7 +114,10 @@ class CallBuilder:
         return windows if len(windows) == len(views) and base not in views else []
 
     def _find_obstacle(self, recipe: Recipe, values: list[Value | Object]) -> str | None:
-        if recipe.detail not in CAPTURABLE:
+        if recipe.detail is collectives.communicate:
+            if obstacle := collectives.find_obstacle(*self._get_call()[1:], self._b.device):
+                return obstacle
+        elif recipe.detail not in CAPTURABLE:
             return "it is not declared capturable"
         tensors = [x for x in values if isinstance(x, Value)]
         if len(tensors) < len(values):
@@ -104,16 +131,11 @@ class CallBuilder:
             return "it takes a Python number that may change"
         return None
 
-    def build(self, index: int, reason: str) -> tuple[Call, Any]:
-        """Returns the call, and its results in the form of the node's value."""
+    def build(self, calls: list[Call], reason: str) -> Any:
+        """Adds the call to `calls`, and returns its results in the form of the node's value."""
         b, node = self._b, self._node
         bases = get_updated_bases(node)
-        parts: Any = node.args
-        function, *arguments = (
-            (parts[0].function, *parts[2:])
-            if node.target is mutate
-            else (node.target, parts, node.kwargs)
-        )
+        function, *arguments = self._get_call()
         recipe = Recipe("call", function, [replay(x, b.symbols, self._find) for x in arguments])
 
         fakes, structure = pytree.tree_flatten(node.meta.get("val"))
@@ -152,9 +174,10 @@ class CallBuilder:
         b.write(
             (f"{join_names(results)} = " if results else "")
             + ("xopt.call" if call.obstacle else "xopt.call capturable")
-            + f" {quote(call.name)} id {index} ({join_names(operands)})"
+            + f" {quote(call.name)} id {len(calls)} ({join_names(operands)})"
             + (f" ties {ties}" if len(ties) > len(fresh) else "")
             + f" because {quote(reason)} {{{attributes}}}"
             + f" : ({join_types(operands)}) -> ({join_types(results)})"
         )
-        return call, structure.unflatten(entries)
+        calls.append(call)
+        return structure.unflatten(entries)

@@ -9,16 +9,14 @@ from torch import fx
 
 from .. import _torch
 from .._torch import pytree
-from . import mutations
+from . import collectives, mutations
 from .builder import ELEMENT_TYPES, Builder, Object, Value, join_names, join_types, quote
-from .nodes import NodeImporter, get_origin
+from .nodes import ORIGINAL, NodeImporter, get_origin
+from .numbers import HostNumbers
 from .program import Declaration, ImportedGraph, Place
 from .replay import Recipe, replay
 from .symbols import Symbolic, get_expr, get_row_major_strides, get_static, get_strides, is_same
 from .views import aten, get_viewed, make_offsets_relative
-
-# Each replaces subgraphs in place, before a graph is imported.
-REWRITERS: list[Callable[[fx.Graph], object]] = []
 
 
 def _get_fakes(graph: fx.Graph) -> list[Any]:
@@ -29,30 +27,33 @@ def _get_fake_mode(graph: fx.Graph) -> Any:
     return _torch.detect_fake_mode(_get_fakes(graph)) or _torch.FakeTensorMode()
 
 
-def _copy_and_rewrite(module: fx.GraphModule) -> fx.Graph:
-    graph = fx.Graph(module)
-    graph.output(graph.graph_copy(module.graph, {}))
-    for rewrite in REWRITERS:
-        rewrite(graph)
+def copy_graph(source: fx.Graph) -> fx.Graph:
+    graph, copies = fx.Graph(source.owning_module), {}
+    graph.output(graph.graph_copy(source, copies))
+    for node, copy in copies.items():
+        copy.meta[ORIGINAL] = node.name
     return graph
 
 
 class _Importer:
     def __init__(
         self,
-        module: fx.GraphModule,
+        source: fx.Graph,
         names: Sequence[str],
         loose: Collection[int],
         bucketed: Sequence[tuple[int, int]],
     ) -> None:
-        self._module, self._loose, self._bucketed = module, loose, bucketed
-        self._graph = graph = _copy_and_rewrite(module)
+        self._loose, self._bucketed = loose, bucketed
+        self._graph = graph = copy_graph(source)
+        collectives.drop_waits(graph)
         gpus = (x.device for x in _get_fakes(graph) if isinstance(x, torch.Tensor) and x.is_cuda)
         self._b = Builder(next(gpus, torch.device("cpu")), _get_fake_mode(graph))
         self._updates = list(filter(mutations.is_input_update, graph.nodes))
         for node in graph.nodes:
             if _torch.is_mutating(node.target) and not mutations.is_input_update(node):
                 self._b.veto = f"the graph changes a tensor's storage with {node.target}"
+            if collectives.is_left_running(node):
+                self._b.veto = f"{node.target} goes on using memory after it returns"
 
         inputs = graph.find_nodes(op="placeholder")
         # An input's size may be an expression of symbols that only later inputs give.
@@ -62,10 +63,15 @@ class _Importer:
         self._names = dict(zip(inputs, given, strict=True))
         self._offsets = self._find_addressed_inputs()
         make_offsets_relative(graph)
-        self._nodes = NodeImporter(self._b, graph)
         self._constants: list[torch.Tensor] = []
         self._arguments: list[Declaration] = []
         self._argument_of: dict[fx.Node, int] = {}
+        for node in graph.find_nodes(op="get_attr"):
+            if isinstance(constant := _torch.get_attribute(node), torch.Tensor):
+                node.meta["val"] = self._b.fake_mode.from_tensor(constant, static_shapes=True)
+        updated = [node.all_input_nodes[0] for node in self._updates]
+        self._numbers = HostNumbers(self._b, graph, self._argument_of, updated)
+        self._nodes = NodeImporter(self._b, graph, self._numbers)
 
     def _add_argument(self, node: fx.Node, fake: Any) -> None:
         b, index = self._b, len(self._arguments)
@@ -105,15 +111,14 @@ class _Importer:
         if node.op == "placeholder":
             self._add_argument(node, node.meta.get("val"))
         elif node.op == "get_attr":
-            constant = operator.attrgetter(str(node.target))(self._module)
+            constant = _torch.get_attribute(node)
             self._nodes.entries[node] = constant
             if isinstance(constant, torch.Tensor):
                 self._constants.append(constant)
-                node.meta["val"] = self._b.fake_mode.from_tensor(constant, static_shapes=True)
                 self._add_argument(node, node.meta["val"])
         elif node.op == "call_function" and node.target is not aten._assert_tensor_metadata.default:
             is_unused_part = node.target is operator.getitem and not node.users
-            if not get_viewed(node) and not is_unused_part:
+            if not (get_viewed(node) or is_unused_part or self._numbers.can_wait(node)):
                 self._nodes.get(mutations.normalize(node))
 
     def _import_outputs(self, whole: bool) -> tuple[list[fx.Node], Recipe, list[Place] | None]:
@@ -132,6 +137,8 @@ class _Importer:
                 return Recipe("inputs", inputs[node])
             if get_viewed(node) and not whole:
                 return None
+            if self._numbers.holds(node) and self._numbers.can_wait(node) and not whole:
+                return self._numbers.find(node)
             entry = self._nodes.get(node)
             if not isinstance(entry, Value | Object):
                 return replay(entry, self._b.symbols, find)
@@ -141,7 +148,9 @@ class _Importer:
 
         recipe = replay(outputs, self._b.symbols, find)
         nodes = [x for x in pytree.tree_leaves(outputs) if isinstance(x, fx.Node)]
-        if whole or any(self._b.get_obstacle(x.meta.get("val")) for x in nodes):
+        if whole or any(
+            self._b.get_obstacle(x.meta.get("val")) or self._numbers.holds(x) for x in nodes
+        ):
             return results, recipe, None
         return results, recipe, [self._place(x, find) for x in nodes]
 
@@ -177,7 +186,9 @@ class _Importer:
         b.write(f"return {join_names(values)} : {join_types(values)}" if values else "return")
 
         passed = b.symbols.get_passed()
-        symbols = [(f"%s{number}: index", [f"xopt.symbol = {number}"]) for number in passed]
+        numbers = self._numbers.passed.values()
+        numbered = [*passed, *(number for _, words in numbers for number in words)]
+        symbols = [(f"%s{number}: index", [f"xopt.symbol = {number}"]) for number in numbered]
         return ImportedGraph(
             device=b.device,
             constants=self._constants,
@@ -185,7 +196,9 @@ class _Importer:
             symbol_scalars=list(passed.values()),
             calls=self._nodes.calls,
             outputs=outputs,
-            places=places,
+            numbers=[recipe for recipe, _ in numbers],
+            reasons=self._nodes.reasons,
+            places=None if numbers else places,
             tensors=[
                 i for x, i in self._argument_of.items() if isinstance(self._nodes.get(x), Value)
             ],
@@ -201,26 +214,26 @@ class _Importer:
 
 
 def import_graph(
-    module: fx.GraphModule,
+    source: fx.Graph,
     names: Sequence[str] = (),
     *,
     whole: bool = False,
     loose: Collection[int] = (),
     bucketed: Sequence[tuple[int, int]] = (),
 ) -> ImportedGraph:
-    """`module` is functional, but for a closing `copy_` into each input that it updates.
+    """`source` is functional, but for a closing `copy_` into each input that it updates.
 
     `names` are the inputs' names in messages. With `whole`, the program returns every tensor of
     the output itself; otherwise views and inputs are left to `outputs`. The inputs in `loose` only
     reach calls, and are passed on unchecked. `bucketed` has the inputs and dimensions that pick
     the bucket.
     """
-    env = _get_fake_mode(module.graph).shape_env
+    env = _get_fake_mode(source).shape_env
     solved = env.replacements if env else {}
     with torch.no_grad(), _torch.enable_python_dispatcher():
         while True:
             before = len(solved)
-            graph = _Importer(module, names, loose, bucketed).run(whole)
+            graph = _Importer(source, names, loose, bucketed).run(whole)
             # A guard that solves a symbol outdates the types that were already written.
             if len(solved) == before:
                 return graph

@@ -14,6 +14,7 @@ from torch import fx
 
 from .. import _torch
 from .._torch import pytree
+from . import collectives
 from .symbols import get_strides, is_same
 from .views import WRITE_BACKS, aten, get_base, get_consumers, get_viewed, window, window_scatter
 
@@ -150,9 +151,12 @@ def _from_triton(node: fx.Node) -> fx.Node:
 
 def normalize(node: fx.Node) -> fx.Node:
     """Returns the node, or the `mutate` node that replaces it. Earlier nodes must be final."""
-    op = node.args[0] if node.args else None
+    op: Any = node.args[0] if node.args else None
     if node.target is _torch.triton_kernel_wrapper_functional:
         return _from_triton(node)
+    if collectives.is_collective(node) and (in_place := collectives.find_in_place_form(node)):
+        mutation = Mutation(str(node.target), collectives.communicate)
+        return _replace(node, mutation, ((in_place, *node.args), node.kwargs), [op], op)
     if (
         node.target in (_torch.auto_functionalized, _torch.auto_functionalized_v2)
         and isinstance(op, _torch.OpOverload)

@@ -12,7 +12,7 @@ from torch import fx
 from .. import _torch
 from . import ops  # noqa: F401 (it registers the lowerings)
 from .builder import Builder, Object, UnsupportedError, Value, quote
-from .calls import Call, CallBuilder
+from .calls import REASON, Call, CallBuilder, is_forced
 from .lowering import has_lowering, lower
 from .mutations import (
     clone_base,
@@ -23,6 +23,7 @@ from .mutations import (
     make_in_place,
     mutate,
 )
+from .numbers import HostNumbers, lower_with_numbers
 from .symbols import Symbolic
 from .views import (
     aten,
@@ -35,15 +36,23 @@ from .views import (
     window_scatter,
 )
 
+# The key of `meta` that names the node which this one stands for, in the caller's graph.
+ORIGINAL = "xopt_original"
+
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
 
 
-def _get_location(node: fx.Node) -> str:
-    """The innermost line outside PyTorch."""
+def get_source(node: fx.Node) -> str:
+    """The innermost line outside PyTorch, as `file:line`."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    return f" loc({quote(frames[-1][0])}:{frames[-1][1]}:0)" if frames else " loc(unknown)"
+    return ":".join(frames[-1]) if frames else ""
+
+
+def _get_location(node: fx.Node) -> str:
+    path, _, line = get_source(node).rpartition(":")
+    return f" loc({quote(path)}:{line}:0)" if line else " loc(unknown)"
 
 
 def get_origin(node: fx.Node) -> fx.Node:
@@ -59,8 +68,8 @@ def get_origin(node: fx.Node) -> fx.Node:
 
 
 class NodeImporter:
-    def __init__(self, b: Builder, graph: fx.Graph) -> None:
-        self._b = b
+    def __init__(self, b: Builder, graph: fx.Graph, numbers: HostNumbers) -> None:
+        self._b, self._numbers = b, numbers
         self._updated_inputs = {x.all_input_nodes[0] for x in graph.nodes if is_input_update(x)}
         self._feeding_updates: set[fx.Node] = set()
         for node in reversed(graph.nodes):
@@ -69,6 +78,7 @@ class NodeImporter:
         # Each node's `Value`, `Object`, scalar or constant, or a list of those.
         self.entries: dict[fx.Node, Any] = {}
         self.calls: list[Call] = []
+        self.reasons: dict[str, str] = {}
         # The last value of each updated input that kernels can take.
         self.new_values: dict[fx.Node, Value] = {}
 
@@ -107,6 +117,8 @@ class NodeImporter:
 
     def _lower(self, node: fx.Node) -> Any:
         b, op = self._b, node.target
+        if is_forced(node):
+            raise UnsupportedError(node.meta[REASON])
         if op is mutate:
             return self._lower_mutation(node)
         if op is window_scatter:
@@ -119,8 +131,11 @@ class NodeImporter:
         if not has_lowering(op) or _torch.is_mutating(op):
             raise UnsupportedError("xopt has no kernel for it")
 
-        args, kwargs = self._get_operands((node.args, node.kwargs))
-        result = lower(b, op, args, kwargs, node.meta["val"])
+        numbers = self._numbers.pass_operands(node)
+        args, kwargs = fx.node.map_arg(
+            (node.args, node.kwargs), lambda x: numbers.get(x) or self._get_operand(x)
+        )
+        result = lower_with_numbers(b, op, args, kwargs, node.meta["val"], numbers.values())
         is_returned = any(user.op == "output" for user in node.users)
         if (
             is_returned
@@ -214,6 +229,7 @@ class NodeImporter:
         )
 
     def _call(self, node: fx.Node, reason: str) -> Any:
+        self.reasons.setdefault(node.meta[ORIGINAL], reason)
         is_step = node in self._feeding_updates and not get_viewed(node) and not self._b.veto
         if is_step and get_origin(node) in self._updated_inputs:
             node = make_in_place(node, self.entries.__contains__) or node
@@ -221,6 +237,5 @@ class NodeImporter:
             if not isinstance(self.get(base), Value) and not self._may_overwrite(base, node):
                 self._call(clone_base(node, base), "its old value is still needed")
         builder = CallBuilder(self._b, node, self.get)
-        call, self.entries[node] = builder.build(len(self.calls), reason)
-        self.calls.append(call)
+        self.entries[node] = builder.build(self.calls, reason)
         return self.entries[node]

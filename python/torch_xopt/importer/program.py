@@ -18,13 +18,16 @@ Declaration = tuple[str, list[str]]
 class Interface:
     """What runs around a program.
 
-    The program takes the graph's inputs, then `constants`, then the `symbol_scalars`.
+    The program takes the graph's inputs, then `constants`, then the `symbol_scalars`, and then
+    two words for each of the `numbers`.
     """
 
     device: torch.device
     constants: list[torch.Tensor]
     scalars: list[Formula]
     symbol_scalars: list[int]
+    # Each gives a CPU scalar. Its `inputs` are the graph's inputs and the constants.
+    numbers: list[Recipe]
     calls: list[Call]
     # Its `values` are the program's results, and its `inputs` the program's arguments.
     outputs: Recipe
@@ -58,6 +61,8 @@ class Place:
 class ImportedGraph(Interface):
     # For callers that cannot take views in PyTorch. `None` if kernels cannot take some output.
     places: list[Place] | None
+    # By name, the graph's nodes that became calls, and why.
+    reasons: dict[str, str]
     arguments: list[Declaration]
     results: list[Declaration]
     body: list[str]

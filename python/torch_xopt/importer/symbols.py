@@ -135,6 +135,12 @@ class Symbols:
     def _get_symbol(self, expr: sympy.Expr) -> str:
         return f"s{self._numbers.setdefault(expr, len(self._numbers))}"
 
+    def reserve(self) -> int:
+        """The number of a new symbol, whose value the caller passes."""
+        symbol = sympy.Dummy()
+        self._read_by_runtime.add(symbol)
+        return self._numbers.setdefault(symbol, len(self._numbers))
+
     def request(self, expr: sympy.Expr) -> int:
         """Returns where `expr` stands among the scalars that Python computes for each call."""
         return self._scalars.setdefault(expr, len(self._scalars))

@@ -12,7 +12,9 @@ import torch
 from .. import _torch
 from .._torch import pytree
 from ..aliasing import refuse_self_overlap
-from ..importer import Formula, ImportedGraph, Recipe, import_graph
+from ..importer import Formula, ImportedGraph, Recipe
+from ..options import Options
+from ..partition import partition
 from .invocation import Invocation, Usage
 from .signature import Check, Signature, collect_checks, describe_layout, is_argument
 from .sizes import Dims, FakeInputs, Marks, choose_dims
@@ -91,7 +93,9 @@ def _describe_leaves(leaves: list[Any], state: State, wanted: list[Path]) -> Rec
     return Recipe("list", None, parts)
 
 
-def _trace(call: Invocation, usage: Usage, dims: Dims, integers: dict[Path, int]) -> Trace:
+def _trace(
+    call: Invocation, usage: Usage, dims: Dims, integers: dict[Path, int], options: Options
+) -> Trace:
     state, tensors = call.state, usage.tensors
     fakes = FakeInputs(tensors, dims, integers.values())
     result: list[Any] = []
@@ -104,15 +108,15 @@ def _trace(call: Invocation, usage: Usage, dims: Dims, integers: dict[Path, int]
         _compare_logs(usage.log, mode.log)
         return [leaf for leaf in result[0] if isinstance(leaf, _TRACED)]
 
-    module = _torch.functionalize(run, fakes.values, "symbolic")
+    module = _torch.functionalize(run, fakes.values, "symbolic", options.decompositions)
     refuse_self_overlap(module)
     # An empty tensor stands for one that is absent.
     inputs = [
         Input(call.get_name(x), (x.dtype, x.device) if i in dims.own and x.numel() else None, sizes)
         for i, (x, sizes) in enumerate(zip(tensors, fakes.sizes, strict=True))
     ] + [Input(state.name(path)) for path in integers]
-    graph = import_graph(
-        module, [x.name for x in inputs], loose=usage.loose, bucketed=dims.bucketed
+    graph = partition(
+        module, [x.name for x in inputs], options, loose=usage.loose, bucketed=dims.bucketed
     )
 
     paths = [*map(call.get_path, tensors), *integers]
@@ -146,6 +150,7 @@ def trace(
     kwargs: dict[str, Any],
     marks: Marks | None,
     earlier: Marks,
+    options: Options,
 ) -> Trace:
     """Changes nothing. `earlier` has the dimensions that were symbolic in other traces."""
     with _tracing():
@@ -155,12 +160,12 @@ def trace(
         # Code that can tell a symbolic integer from a real one fails with it, or does otherwise.
         if integers := {path: x for path, x in call.leaves.items() if type(x) is int}:
             with contextlib.suppress(Exception):
-                return _trace(call, usage, dims, integers)
+                return _trace(call, usage, dims, integers, options)
         # Some of PyTorch's ops take a size of 0, or broadcast one of 1, only if it is fixed.
         if (fewer := dims.without_0_and_1(usage.tensors)) != dims:
             with contextlib.suppress(Exception):
-                return _trace(call, usage, dims, {})
-            fixed = _trace(call, usage, fewer, {})
+                return _trace(call, usage, dims, {}, options)
+            fixed = _trace(call, usage, fewer, {}, options)
             # Other sizes are then a reason to trace again, rather than a mistake.
             return dataclasses.replace(fixed, inputs=[x._replace(kind=None) for x in fixed.inputs])
-        return _trace(call, usage, dims, {})
+        return _trace(call, usage, dims, {}, options)
