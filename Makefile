@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# Flags for the demo or the decode benchmark.
+# Flags for the demo, the decode benchmark or the tests of Thunder.
 ARGS ?=
 JOBS ?= $(shell nproc)
 export MLIR_DIR
@@ -13,7 +13,7 @@ CXX_FILES := $(shell find examples include lib python test tools -name '*.cpp' -
 BUILD_INPUTS := $(CXX_FILES) $(shell find CMakeLists.txt cmake include lib python test tools \
   -name CMakeLists.txt -o -name '*.cmake' -o -name '*.td' -o -name '*.ll' -o -name '*.in')
 
-.PHONY: build demo test test-gpu bench lint format docs wheel packages
+.PHONY: build demo test test-gpu test-thunder bench lint format docs wheel packages
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -27,6 +27,14 @@ test: build lint
 
 test-gpu: build
 	.venv/bin/pytest -q --device cuda
+
+# Thunder does not import on the newest PyTorch, so it has an environment of its own.
+test-thunder: wheel
+	test -d build/thunder || $(PYTHON) -m venv --without-pip build/thunder
+	.venv/bin/pip --python build/thunder install --group thunder
+	.venv/bin/pip --python build/thunder install --force-reinstall --no-deps --no-index -f dist torch-xopt
+	build/thunder/bin/python -c 'import thunder'
+	OMP_NUM_THREADS=1 build/thunder/bin/pytest -q test/python/test_thunder.py $(ARGS)
 
 bench: build
 	.venv/bin/python benchmarks/decode.py $(ARGS)
