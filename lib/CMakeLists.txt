@@ -80,6 +80,7 @@ xopt_add_library(XoptKernels
   Kernels/OpMeanings.cpp
   Kernels/RowPass.cpp
   Kernels/Rows.cpp
+  Kernels/Runs.cpp
   Kernels/Team.cpp
   Kernels/TensorCores.cpp
   LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRNVVMDialect MLIRPass MLIRSCFDialect)

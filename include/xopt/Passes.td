@@ -63,7 +63,8 @@ def Decompose : Xopt_Pass<"xopt-decompose"> {
     The sum of an `xopt.fused_add_rms_norm` belongs in the epilogue of the
     product before it, and its norm in the prologue of the next. An
     `xopt.unified_attention` becomes two scatters, which belong in the epilogue
-    of the products before it, and an `xopt.ragged_attention`.
+    of the products before it, and an `xopt.ragged_attention`. An `xopt.scan` of
+    a few long rows becomes scans of their pieces and of those pieces' totals.
 
     ```mlir
     %y, %sum = xopt.fused_add_rms_norm %x, %r epsilon 1.0e-5

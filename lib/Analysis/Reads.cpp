@@ -7,7 +7,7 @@ using namespace mlir;
 using namespace mlir::xopt;
 
 bool xopt::isElementwise(Operation *op) {
-  if (isa<CopyOp, tensor::BitcastOp>(op))
+  if (isa<CopyOp, SpecialOp, tensor::BitcastOp>(op))
     return true;
   return isa_and_present<arith::ArithDialect, math::MathDialect>(
              op->getDialect()) &&
@@ -18,7 +18,9 @@ bool xopt::isFree(Operation *op) {
   return isa<ViewOp, SplatOp, IotaOp, EmptyOp>(op);
 }
 
-bool xopt::isRowOp(Operation *op) { return isa<ReduceOp, RmsNormOp>(op); }
+bool xopt::isRowOp(Operation *op) {
+  return isa<ReduceOp, RmsNormOp, ScanOp>(op);
+}
 
 int64_t xopt::getPairDistance(RotaryEmbeddingOp op) {
   return op.getInterleaved() ? 1 : op.getType().getShape().back() / 2;
@@ -40,6 +42,8 @@ SmallVector<Element> xopt::getReads(IndexSpace &space, Element element) {
   AffineExpr position = element.position;
   if (auto view = dyn_cast<ViewOp>(op))
     return {{view.getSource(), getSourcePosition(space, view, position)}};
+  if (auto random = dyn_cast<RandomBitsOp>(op))
+    return {{random.getSeed(), space.constant(0)}};
   if (auto silu = dyn_cast<SiluAndMulOp>(op))
     return {{silu.getGate(), position}, {silu.getUp(), position}};
   if (auto rotary = dyn_cast<RotaryEmbeddingOp>(op)) {
@@ -104,6 +108,21 @@ Kernel Kernel::of(Block &body) {
     kernel.ops.insert(&op);
   kernel.roots = body.getTerminator()->getOperands();
   return kernel;
+}
+
+SmallVector<Operation *> Kernel::findRowOps(Value value) const {
+  SetVector<Value> reached;
+  reached.insert(value);
+  SmallVector<Operation *> found;
+  for (size_t i = 0; i < reached.size(); ++i) {
+    if (!computes(reached[i]))
+      continue;
+    Operation *op = reached[i].getDefiningOp();
+    reached.insert_range(op->getOperands());
+    if (isRowOp(op))
+      found.push_back(op);
+  }
+  return found;
 }
 
 Value xopt::getDomain(Value root) {

@@ -37,6 +37,16 @@ std::optional<int64_t> xopt::getMostRows(Operation *op) {
   return bound.getValue().getLimitedValue(std::numeric_limits<int64_t>::max());
 }
 
+bool xopt::hasLongRows(Operation *op) {
+  // A block passes over so many columns in the time that a few launches take.
+  constexpr int64_t kFewRows = 64, kManyColumns = 1 << 15;
+  AffineExpr columns = getSizes(op->getOperand(0)).back();
+  std::optional<int64_t> rows = getMostRows(op);
+  return rows && *rows <= kFewRows &&
+         (estimate(columns) > kManyColumns ||
+          (getRows(op) == 1 && !asConstant(columns)));
+}
+
 bool xopt::repeatsLittle(const Kernel &kernel, const Trace &trace) {
   return llvm::none_of(trace.positions, [&](const auto &entry) {
     return kernel.computes(entry.first) &&
@@ -60,10 +70,16 @@ LogicalResult xopt::traceRowOps(const Kernel &kernel, IndexSpace &space,
     if (sizes.pop_back_val() != schedule.columns ||
         product(op->getContext(), sizes) != schedule.rows)
       return failure();
+    AffineExpr own = space.simplify(row * schedule.columns + column);
     for (AffineExpr position : positions)
-      if (getRow(space, op, position) != space.simplify(row))
+      if (getRow(space, op, position) != space.simplify(row) ||
+          (isa<ScanOp>(op) && (position != own || schedule.columns == 1)))
         return failure();
-    trace.visit({input, space.simplify(row * schedule.columns + column)});
+    // Scans run in the last pass, so only another scan can follow one.
+    if (!isa<ScanOp>(op) &&
+        llvm::any_of(kernel.findRowOps(input), llvm::IsaPred<ScanOp>))
+      return failure();
+    trace.visit({input, own});
     schedule.rowOps.insert(schedule.rowOps.begin(), op);
   }
   return success();
@@ -122,6 +138,24 @@ static std::optional<Schedule> traceRows(const Kernel &kernel,
       return std::nullopt;
   }
   if (failed(traceRowOps(kernel, space, trace, schedule, row, column)))
+    return std::nullopt;
+
+  auto needsTotal = [&](Value value) {
+    return !kernel.findRowOps(value).empty();
+  };
+  bool onlyReduces = llvm::all_of(schedule.rowOps, llvm::IsaPred<ReduceOp>);
+  schedule.isOnePass =
+      onlyReduces &&
+      llvm::none_of(
+          schedule.rowOps,
+          [&](Operation *op) { return needsTotal(op->getOperand(0)); }) &&
+      llvm::none_of(kernel.roots, [&](Value root) {
+        return getNumElements(getDomain(root)) != schedule.rows &&
+               needsTotal(root);
+      });
+  // Each pass over long rows is better off as a kernel that fills the chip.
+  if (onlyReduces && !schedule.isOnePass &&
+      llvm::any_of(schedule.rowOps, hasLongRows))
     return std::nullopt;
   return schedule;
 }
@@ -189,6 +223,8 @@ std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
   SmallVector<MatmulOp> products = getOps<MatmulOp>(kernel);
   if (llvm::any_of(kernel.ops, isAttention))
     return products.empty() ? getAttentionSchedule(kernel) : std::nullopt;
+  if (!products.empty() && !getOps<ScanOp>(kernel).empty())
+    return std::nullopt;
   if (!products.empty())
     return getMatvecSchedule(kernel, products);
 

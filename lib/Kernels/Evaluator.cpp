@@ -2,6 +2,7 @@
 
 #include "Evaluator.h"
 
+#include "Runs.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -31,6 +32,21 @@ int64_t Evaluator::getVectorWidth() const {
   for (const Output &output : outputs)
     add(output.memory);
   return std::min(kAccessBytes / narrowest, kMaxBytesPerThread / widest);
+}
+
+const Evaluator::Output &Evaluator::getOutput(Value root) const {
+  return outputs[llvm::find(kernel.roots, root) - kernel.roots.begin()];
+}
+
+Exprs Evaluator::getOffsets(IndexSpace &space, const Trace &trace) const {
+  Exprs offsets;
+  for (const auto &[tensor, positions] : trace.positions)
+    if (isa<BlockArgument>(tensor))
+      for (AffineExpr position : positions)
+        offsets.push_back(getLayout(tensor).getOffset(space, position));
+  for (auto [root, position] : trace.stores)
+    offsets.push_back(getOutput(root).layout.getOffset(space, position));
+  return offsets;
 }
 
 void Evaluator::define(Element element, Value value) {
@@ -80,7 +96,11 @@ Lanes Evaluator::compute(Value tensor, ArrayRef<AffineExpr> positions) {
     Exprs offsets;
     for (AffineExpr position : positions)
       offsets.push_back(layout.getOffset(b.space, position));
-    return b.load(getMemory(argument), offsets);
+    Exprs sorted = sortIntoRuns(b.space, offsets);
+    Lanes loaded = b.load(getMemory(argument), sorted), values;
+    for (AffineExpr offset : offsets)
+      values.push_back(loaded[llvm::find(sorted, offset) - sorted.begin()]);
+    return values;
   }
 
   Operation *op = tensor.getDefiningOp();
@@ -127,9 +147,9 @@ Lanes Evaluator::computeConcat(tensor::ConcatOp op,
     });
   };
   if (!llvm::all_of(lanes, staysWithFirst)) {
-    Lanes values;
-    for (AffineExpr position : positions)
-      values.push_back(computeConcat(op, position).front());
+    size_t half = positions.size() / 2;
+    Lanes values = computeConcat(op, positions.take_front(half));
+    values.append(computeConcat(op, positions.drop_front(half)));
     return values;
   }
 
@@ -190,7 +210,11 @@ void Evaluator::write(const Output &output, ArrayRef<AffineExpr> positions,
   Exprs offsets;
   for (AffineExpr position : positions)
     offsets.push_back(output.layout.getOffset(b.space, position));
-  b.store(output.memory, offsets, values);
+  Exprs sorted = sortIntoRuns(b.space, offsets);
+  Lanes ordered;
+  for (AffineExpr offset : sorted)
+    ordered.push_back(values[llvm::find(offsets, offset) - offsets.begin()]);
+  b.store(output.memory, sorted, ordered);
 }
 
 void Evaluator::scatter(ScatterOp op, const Output &output,
@@ -224,8 +248,7 @@ void Evaluator::store(ArrayRef<Store> stores) {
   }
   for (const Store &store : stores) {
     Lanes values = evaluate(getDomain(store.root), store.positions);
-    const Output &output =
-        outputs[llvm::find(kernel.roots, store.root) - kernel.roots.begin()];
+    const Output &output = getOutput(store.root);
     b.when(store.condition, [&] {
       if (auto op = store.root.getDefiningOp<ScatterOp>())
         scatter(op, output, store.positions, values);

@@ -24,6 +24,9 @@ public:
   /// How many elements a thread should take to make 16-byte accesses.
   int64_t getVectorWidth() const;
 
+  /// The offsets at which a trace reads arguments and stores roots.
+  Exprs getOffsets(IndexSpace &space, const Trace &trace) const;
+
   Lanes evaluate(Value tensor, ArrayRef<AffineExpr> positions);
 
   /// Loads now what computing these elements, or storing those of roots, will
@@ -34,6 +37,7 @@ public:
   /// For a row op: what each element adds to its row's total, and that total.
   Lanes getRowTerms(Operation *op, ArrayRef<AffineExpr> positions);
   static ReduceKind getRowKind(Operation *op);
+  static Type getRowType(Operation *op);
   void defineRow(Operation *op, AffineExpr row, Value total);
 
   /// Elements of a root's domain to store, if `condition` holds.
@@ -52,6 +56,7 @@ private:
     Layout layout;
   };
 
+  const Output &getOutput(Value root) const;
   Lanes compute(Value tensor, ArrayRef<AffineExpr> positions);
   Lanes computeConcat(tensor::ConcatOp op, ArrayRef<AffineExpr> positions);
   Lanes computeGather(GatherOp op, ArrayRef<AffineExpr> positions);

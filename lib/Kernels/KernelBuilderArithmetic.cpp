@@ -2,6 +2,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "xopt/Analysis/Combine.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -113,16 +114,6 @@ Value KernelBuilder::dot(ArrayRef<Value> lhs, ArrayRef<Value> rhs) {
     sum = sum ? fma(a, b, sum) : mul(a, b);
   }
   return sum;
-}
-
-static arith::AtomicRMWKind getArithKind(ReduceKind kind, Type type) {
-  using enum arith::AtomicRMWKind;
-  bool isFloat = isa<FloatType>(type);
-  if (kind == ReduceKind::Sum)
-    return isFloat ? addf : addi;
-  if (kind == ReduceKind::Max)
-    return isFloat ? maximumf : maxs;
-  return isFloat ? minimumf : mins;
 }
 
 Value KernelBuilder::identity(ReduceKind kind, Type type) {

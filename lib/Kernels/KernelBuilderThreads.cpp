@@ -26,7 +26,7 @@ void KernelBuilder::syncWarp() {
 }
 
 Value KernelBuilder::exchange(Value value, int64_t mask) {
-  if (value.getType().isInteger(64)) {
+  if (value.getType().isInteger(64) || value.getType().isF64()) {
     Lanes halves = unpack(LLVM::BitcastOp::create(
         *this, VectorType::get(2, getI32Type()), value));
     for (Value &half : halves)

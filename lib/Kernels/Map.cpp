@@ -1,21 +1,11 @@
 // The map family: each thread computes one chunk of every root.
 
 #include "Families.h"
+#include "Runs.h"
 #include "Team.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
-
-/// The position of the element that lies `offset`-th in a dense layout.
-static AffineExpr getPosition(IndexSpace &space, const Layout &layout,
-                              AffineExpr offset) {
-  Exprs rowMajor = getRowMajorStrides(layout.sizes), sizes, strides;
-  for (unsigned dim : layout.getMemoryOrder()) {
-    sizes.push_back(layout.sizes[dim]);
-    strides.push_back(rowMajor[dim]);
-  }
-  return space.dot(space.delinearize(offset, sizes), strides);
-}
 
 static void storeRoots(Evaluator &evaluator, const Exprs &positions) {
   SmallVector<Evaluator::Store> stores;
@@ -49,20 +39,93 @@ static void emitPairs(KernelBuilder &b, Evaluator &evaluator,
   });
 }
 
+/// The position that comes at some index in the first root's memory.
+static AffineExpr getPosition(IndexSpace &space, Evaluator &evaluator,
+                              AffineExpr index) {
+  Value root = evaluator.getKernel().roots.front();
+  const Layout &layout = evaluator.getFirstOutputLayout();
+  if (layout.isRowMajor() || getDomain(root) != root)
+    return space.simplify(index);
+  Exprs rowMajor = getRowMajorStrides(layout.sizes), sizes, strides;
+  for (unsigned dim : layout.getMemoryOrder()) {
+    sizes.push_back(layout.sizes[dim]);
+    strides.push_back(rowMajor[dim]);
+  }
+  return space.dot(space.delinearize(index, sizes), strides);
+}
+
+/// The run of some tensor that is transposed against the first root.
+static std::optional<Run> findTransposed(Evaluator &evaluator,
+                                         AffineExpr count) {
+  // Less than this stays in the caches, and is better spread over more threads.
+  constexpr int64_t kLeastCount = 1 << 15;
+  if (estimate(count) < kLeastCount)
+    return std::nullopt;
+  IndexSpace space(count.getContext());
+  AffineExpr index = space.addDim(count);
+  Trace trace(evaluator.getKernel(), space);
+  for (Value root : evaluator.getKernel().roots)
+    trace.visitRoot(root, getPosition(space, evaluator, index));
+  for (AffineExpr offset : evaluator.getOffsets(space, trace)) {
+    std::optional<Run> run = findRun(space, offset, index, count);
+    if (!run || run->step == 1)
+      continue;
+    // A broadcast has such a run too, but neighbours then share their element.
+    AffineExpr inner = space.addDim(run->step);
+    if (dependsOn(space.simplify(offset.replace(index, inner)), inner))
+      return run;
+  }
+  return std::nullopt;
+}
+
+/// A thread transposes a tile in its registers. A warp's tiles adjoin in both
+/// directions, so that every access takes whole sectors of memory.
+static void emitTiles(KernelBuilder &b, Evaluator &evaluator, AffineExpr count,
+                      Run run) {
+  // Each element of each tensor takes a register, and each op takes code.
+  constexpr int64_t kMostElements = 64, kFewOps = 8, kMostLanes = 16;
+  bool isShort =
+      llvm::count_if(evaluator.getKernel().ops, std::not_fn(isFree)) <= kFewOps;
+  int64_t most = evaluator.getVectorWidth();
+  int64_t width = fitWidth(most, run.step);
+  int64_t height = fitWidth(
+      std::min(most, kMostElements / (isShort ? 1 : 2) / width), run.length);
+  AffineExpr chunks = b.space.simplify(run.step.floorDiv(width));
+  int64_t lanes =
+      fitThreads(estimate(chunks), width == most ? kMostLanes / 2 : kMostLanes);
+  Exprs sizes{b.space.simplify(count.floorDiv(run.step * run.length)),
+              b.space.simplify(chunks.ceilDiv(lanes)),
+              b.space.simplify(run.length.floorDiv(height)),
+              b.space.constant(lanes)};
+  AffineExpr threads = product(b.getContext(), sizes);
+  b.whenBelow(launch(b, threads), threads, [&](AffineExpr thread) {
+    Exprs at = b.space.delinearize(thread, sizes);
+    for (auto [coordinate, size] : llvm::zip(at, sizes))
+      coordinate = b.bind(b.index(coordinate), size);
+    b.whenBelow(at[1] * lanes + at[3], chunks, [&](AffineExpr chunk) {
+      Exprs positions;
+      for (AffineExpr line :
+           b.consecutive(at[0] * run.length + at[2] * height, height))
+        for (AffineExpr index :
+             b.consecutive(line * run.step + chunk * width, width))
+          positions.push_back(getPosition(b.space, evaluator, index));
+      storeRoots(evaluator, positions);
+    });
+  });
+}
+
 void xopt::emitKernel(KernelContext context, const MapSchedule &schedule) {
   KernelBuilder &b = context.b;
   Evaluator &evaluator = context.evaluator;
   if (schedule.pairDistance != 0)
     return emitPairs(b, evaluator, schedule);
+  if (std::optional<Run> run = findTransposed(evaluator, schedule.count))
+    return emitTiles(b, evaluator, schedule.count, *run);
 
-  Value root = evaluator.getKernel().roots.front();
-  const Layout &layout = evaluator.getFirstOutputLayout();
-  bool followLayout = !layout.isRowMajor() && getDomain(root) == root;
   auto computeRun = [&](AffineExpr first, int64_t length) {
     Exprs positions = b.consecutive(first, length);
-    if (followLayout)
-      for (AffineExpr &position : positions)
-        position = getPosition(b.space, layout, position);
+    for (AffineExpr &position : positions)
+      position = getPosition(b.space, evaluator, position);
     storeRoots(evaluator, positions);
   };
 

@@ -28,6 +28,59 @@ static Value divideIntegers(KernelBuilder &b, Operation *op, Value lhs,
   return b.select(negates, b.mul(lhs, minusOne), quotient);
 }
 
+/// Calls libdevice, which has each function for f32 and for f64.
+static Value callSpecial(KernelBuilder &b, SpecialOp op,
+                         const Lanes &operands) {
+  Type type = operands[0].getType();
+  std::string name = "__nv_" + stringifyEnum(op.getFunction()).str() +
+                     (type.isF32() ? "f" : "");
+  Operation *module =
+      SymbolTable::getNearestSymbolTable(b.getInsertionBlock()->getParentOp());
+  auto function = cast_if_present<LLVM::LLVMFuncOp>(
+      SymbolTable::lookupSymbolIn(module, name));
+  if (!function) {
+    auto top = OpBuilder::atBlockBegin(&module->getRegion(0).front());
+    function = LLVM::LLVMFuncOp::create(
+        top, module->getLoc(), name,
+        LLVM::LLVMFunctionType::get(type,
+                                    SmallVector<Type>(operands.size(), type)));
+  }
+  return LLVM::CallOp::create(b, function, operands).getResult();
+}
+
+/// Philox4x32-10, from Salmon and others, "Parallel random numbers" (2011).
+static Value drawBits(KernelBuilder &b, Value seed, AffineExpr position) {
+  constexpr int kRounds = 10;
+  constexpr std::array<int64_t, 2> kFactors{0xD2511F53, 0xCD9E8D57};
+  constexpr std::array<int64_t, 2> kKeySteps{0x9E3779B9, 0xBB67AE85};
+  auto split = [&](Value wide) {
+    Value low = arith::TruncIOp::create(b, b.getI32Type(), wide);
+    Value high = arith::ShRUIOp::create(b, wide, b.integer(32));
+    return Lanes{low, arith::TruncIOp::create(b, b.getI32Type(), high)};
+  };
+  Lanes key = split(seed);
+  Lanes words = split(b.index(b.space.simplify(position.floorDiv(4))));
+  words.append(2, b.integer(0, 32));
+  for (int round = 0; round < kRounds; ++round) {
+    Lanes next;
+    for (size_t half : {0, 1}) {
+      Value wide =
+          arith::ExtUIOp::create(b, b.getI64Type(), words[2 - 2 * half]);
+      Lanes product = split(b.mul(wide, b.integer(kFactors[1 - half])));
+      Value mixed = arith::XOrIOp::create(b, words[2 * half + 1], key[half]);
+      next.append({arith::XOrIOp::create(b, product[1], mixed), product[0]});
+      key[half] = b.add(key[half],
+                        b.integer(static_cast<int32_t>(kKeySteps[half]), 32));
+    }
+    words = next;
+  }
+  Value word = words.back();
+  for (int64_t i = 2; i >= 0; --i)
+    word =
+        b.select(b.less(position % 4, b.space.constant(i + 1)), words[i], word);
+  return word;
+}
+
 Value xopt::applyElementwise(KernelBuilder &b, Operation *op,
                              ValueRange operands) {
   Type type = getScalarType(op->getResult(0).getType());
@@ -43,14 +96,21 @@ Value xopt::applyElementwise(KernelBuilder &b, Operation *op,
   Lanes wide;
   for (Value operand : operands)
     wide.push_back(b.widen(operand));
-  if (isa<arith::ExtFOp, arith::TruncFOp>(op))
-    return b.round(wide[0], type);
+  if (isa<arith::ExtFOp>(op) && type.isF64())
+    return arith::ExtFOp::create(b, type, wide[0]);
+  if (isa<arith::TruncFOp>(op))
+    return b.round(b.round(wide[0], b.getF32Type()), type);
+  if (isa<arith::ExtFOp>(op))
+    return wide[0];
+  if (auto special = dyn_cast<SpecialOp>(op))
+    return b.round(callSpecial(b, special, wide), type);
   // libdevice's square root is approximate; eager's is correctly rounded.
   if (isa<math::SqrtOp>(op))
     return b.round(LLVM::SqrtOp::create(b, wide[0]), type);
   Operation *scalar = b.insert(op->clone());
   scalar->setOperands(wide);
-  scalar->getResult(0).setType(isa<FloatType>(type) ? b.getF32Type() : type);
+  scalar->getResult(0).setType(type.isF16() || type.isBF16() ? b.getF32Type()
+                                                             : type);
   return b.round(scalar->getResult(0), type);
 }
 
@@ -74,6 +134,7 @@ Value Evaluator::computeElement(Operation *op, AffineExpr position,
             iota.getExpr(),
             b.space.delinearize(position, getSizes(iota.getType()))));
       })
+      .Case([&](RandomBitsOp) { return drawBits(b, reads[0], position); })
       .Case([&](RmsNormOp norm) {
         Value normed = roundedProduct(reads[0], normScales.lookup(op));
         return norm.getWeight() ? roundedProduct(normed, reads[1]) : normed;
@@ -104,6 +165,11 @@ Value Evaluator::computeElement(Operation *op, AffineExpr position,
 ReduceKind Evaluator::getRowKind(Operation *op) {
   auto reduce = dyn_cast<ReduceOp>(op);
   return reduce ? reduce.getKind() : ReduceKind::Sum;
+}
+
+Type Evaluator::getRowType(Operation *op) {
+  return isa<RmsNormOp>(op) ? Float32Type::get(op->getContext())
+                            : getScalarType(op->getResult(0).getType());
 }
 
 Lanes Evaluator::getRowTerms(Operation *op, ArrayRef<AffineExpr> positions) {

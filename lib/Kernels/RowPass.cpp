@@ -3,73 +3,190 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
+constexpr int64_t kMostSteps = 8;
+
 RowPass::RowPass(KernelBuilder &b, Team &team, const RowSchedule &schedule,
-                 AffineExpr row, int64_t width)
-    : b(b), team(team), schedule(schedule), row(row), width(width) {
-  constexpr int64_t kMaxUnrolledElements = 32, kMaxUnrolledSteps = 8;
-  std::optional<int64_t> steps =
-      asConstant(team.getSteps(schedule.columns, width));
-  if (steps && *steps <= kMaxUnrolledSteps &&
-      *steps * width <= kMaxUnrolledElements)
-    for (int64_t step = 0; step < *steps; ++step)
-      unrolled.push_back(
-          team.getChunk(b.space.constant(step), schedule.columns, width));
+                 ArrayRef<AffineExpr> rows, int64_t width, RowShare share)
+    : b(b), team(team), schedule(schedule), rows(rows),
+      share(std::move(share)) {
+  AffineExpr zero = b.space.constant(0);
+  if (!this->share.parts) {
+    this->share.part = zero;
+    this->share.parts = b.space.constant(1);
+  }
+  AffineExpr left = b.space.simplify(schedule.columns % width);
+  whole = {zero,
+           left == 0
+               ? schedule.columns
+               : b.space.simplify(schedule.columns.floorDiv(width) * width),
+           width};
+  rest = {whole.count, left, 1};
+  std::optional<int64_t> steps = asConstant(getSteps(whole));
+  if (steps && *steps <= kMostSteps &&
+      *steps * width * std::ssize(rows) <= kMostHeld)
+    unrolled = getTiles(whole, zero, *steps);
 }
 
-Lanes RowPass::fold(
-    const Lanes &initial,
-    function_ref<Lanes(const Exprs &, Value, const Lanes &)> body) {
-  auto visit = [&](const Chunk &chunk, const Lanes &state) {
-    Exprs positions;
-    for (AffineExpr column : chunk.columns)
-      positions.push_back(b.space.simplify(row * schedule.columns + column));
-    return body(positions, chunk.active, state);
-  };
-  if (unrolled.empty())
-    return b.loop(team.getSteps(schedule.columns, width), initial,
-                  [&](AffineExpr step, const Lanes &state) {
-                    return visit(team.getChunk(step, schedule.columns, width),
-                                 state);
+AffineExpr RowPass::getSteps(const Span &span) {
+  return b.space.simplify(
+      team.getSteps(span.count, span.width).ceilDiv(share.parts));
+}
+
+SmallVector<RowPass::Tile>
+RowPass::getTiles(const Span &span, AffineExpr firstStep, int64_t steps) {
+  SmallVector<Tile> tiles;
+  for (AffineExpr step : b.consecutive(firstStep, steps)) {
+    Chunk chunk =
+        team.getChunk(step * share.parts + share.part, span.count, span.width);
+    Tile &tile = tiles.emplace_back(Tile{{}, chunk.active});
+    for (AffineExpr row : rows) {
+      for (AffineExpr column : chunk.columns) {
+        column = span.first + column;
+        if (share.getColumn)
+          column = share.getColumn(column);
+        tile.positions.push_back(
+            b.space.simplify(row * schedule.columns + column));
+      }
+    }
+  }
+  return tiles;
+}
+
+Lanes RowPass::fold(const Lanes &initial,
+                    function_ref<Lanes(Batch, const Lanes &)> body) {
+  auto loop = [&](const Span &span, int64_t steps, const Lanes &start) {
+    return b.loop(getSteps(span).ceilDiv(steps), start,
+                  [&](AffineExpr round, const Lanes &state) {
+                    return body(getTiles(span, round * steps, steps), state);
                   });
-  Lanes state = initial;
-  for (const Chunk &chunk : unrolled)
-    state = visit(chunk, state);
-  return state;
+  };
+  int64_t elements = whole.width * std::ssize(rows);
+  int64_t steps = std::clamp<int64_t>(kMostHeld / elements, 1,
+                                      kMostSteps / (elements > 1 ? 2 : 1));
+  return loop(rest, 1,
+              unrolled.empty() ? loop(whole, steps, initial)
+                               : body(unrolled, initial));
 }
 
 void RowPass::prefetch(Evaluator &evaluator, Value tensor) {
-  if (unrolled.empty())
-    return;
   SmallVector<Element> wanted;
-  forEachChunk([&](const Exprs &positions, Value) {
-    for (AffineExpr position : positions)
+  for (const Tile &tile : unrolled)
+    for (AffineExpr position : tile.positions)
       wanted.push_back({tensor, position});
-  });
   evaluator.prefetch(wanted);
 }
 
+SmallVector<Lanes> RowPass::accumulate(Evaluator &evaluator,
+                                       ArrayRef<Operation *> ops,
+                                       function_ref<void(Batch)> alongside) {
+  Lanes initial;
+  for (Operation *op : ops)
+    initial.append(rows.size(), b.identity(Evaluator::getRowKind(op),
+                                           Evaluator::getRowType(op)));
+  Lanes totals = fold(initial, [&](Batch batch, Lanes state) {
+    for (auto [index, op] : llvm::enumerate(ops)) {
+      ReduceKind kind = Evaluator::getRowKind(op);
+      for (const Tile &tile : batch) {
+        Lanes terms = evaluator.getRowTerms(op, tile.positions);
+        size_t width = terms.size() / rows.size();
+        for (size_t row = 0; row < rows.size(); ++row) {
+          Value chunk = terms[row * width];
+          for (size_t i = 1; i < width; ++i)
+            chunk = b.combine(kind, chunk, terms[row * width + i]);
+          Value &total = state[index * rows.size() + row];
+          total = b.select(tile.active, b.combine(kind, total, chunk), total);
+        }
+      }
+    }
+    if (alongside)
+      alongside(batch);
+    return state;
+  });
+  SmallVector<Lanes> ofOps;
+  for (size_t start = 0; start < totals.size(); start += rows.size())
+    ofOps.emplace_back(ArrayRef(totals).slice(start, rows.size()));
+  return ofOps;
+}
+
 void RowPass::reduce(Evaluator &evaluator) {
+  // Ops that do not need each other share a pass.
+  SmallVector<Operation *> pass;
+  auto finish = [&] {
+    for (auto [op, totals] : llvm::zip(pass, accumulate(evaluator, pass)))
+      evaluator.defineRow(op, rows[0],
+                          team.reduce(Evaluator::getRowKind(op), totals)[0]);
+    pass.clear();
+  };
   for (Operation *op : schedule.rowOps) {
-    ReduceKind kind = Evaluator::getRowKind(op);
-    Type type = isa<ReduceOp>(op) ? getScalarType(op->getResult(0).getType())
-                                  : b.getF32Type();
-    Lanes partial =
-        fold({b.identity(kind, type)},
-             [&](const Exprs &positions, Value active, const Lanes &state) {
-               Lanes terms = evaluator.getRowTerms(op, positions);
-               Value chunk = terms.front();
-               for (Value term : llvm::drop_begin(terms))
-                 chunk = b.combine(kind, chunk, term);
-               return Lanes{b.select(active, b.combine(kind, state[0], chunk),
-                                     state[0])};
-             });
-    evaluator.defineRow(op, row, team.reduce(kind, partial).front());
+    if (isa<ScanOp>(op))
+      continue;
+    if (llvm::any_of(evaluator.getKernel().findRowOps(op->getOperand(0)),
+                     [&](Operation *x) { return llvm::is_contained(pass, x); }))
+      finish();
+    pass.push_back(op);
   }
+  if (!pass.empty())
+    finish();
+}
+
+/// Defines the batch's elements of `op`. `carry` is the total of the columns
+/// before the batch, and the result that of those before the next.
+Value RowPass::scan(Evaluator &evaluator, ScanOp op, Batch batch, Value carry) {
+  ReduceKind kind = op.getKind();
+  SmallVector<Lanes> prefixes;
+  Lanes totals;
+  for (const Tile &tile : batch) {
+    Lanes &prefix =
+        prefixes.emplace_back(evaluator.getRowTerms(op, tile.positions));
+    for (size_t i = 1; i < prefix.size(); ++i)
+      prefix[i] = b.combine(kind, prefix[i - 1], prefix[i]);
+    totals.push_back(b.select(tile.active, prefix.back(),
+                              b.identity(kind, carry.getType())));
+  }
+  Team::Scan scanned = team.scan(kind, totals);
+  for (auto [tile, prefix, earlier, total] :
+       llvm::zip(batch, prefixes, scanned.earlier, scanned.totals)) {
+    Value before = b.combine(kind, carry, earlier);
+    for (auto [position, value] : llvm::zip(tile.positions, prefix))
+      evaluator.define({op, position}, b.combine(kind, before, value));
+    carry = b.combine(kind, carry, total);
+  }
+  return carry;
+}
+
+void RowPass::store(Evaluator &evaluator, ArrayRef<Value> roots, Value isLive,
+                    Batch batch) {
+  SmallVector<Evaluator::Store> stores;
+  for (const Tile &tile : batch)
+    for (Value root : roots)
+      stores.push_back({root, tile.positions, b.both(isLive, tile.active)});
+  evaluator.store(stores);
+}
+
+void RowPass::store(Evaluator &evaluator, ArrayRef<Value> roots, Value isLive) {
+  SmallVector<ScanOp> scans;
+  Lanes initial;
+  for (Operation *op : schedule.rowOps) {
+    if (auto typed = dyn_cast<ScanOp>(op)) {
+      scans.push_back(typed);
+      initial.push_back(b.identity(typed.getKind(), Evaluator::getRowType(op)));
+    }
+  }
+  fold(initial, [&](Batch batch, Lanes carries) {
+    for (auto [op, carry] : llvm::zip(scans, carries))
+      carry = scan(evaluator, op, batch, carry);
+    store(evaluator, roots, isLive, batch);
+    // The next batch's scans use the same shared memory.
+    if (!scans.empty() && unrolled.empty() && team.spansWarps())
+      b.barrier();
+    return carries;
+  });
 }
 
 void RowPass::forEachChunk(function_ref<void(const Exprs &, Value)> body) {
-  fold({}, [&](const Exprs &positions, Value active, const Lanes &) {
-    body(positions, active);
+  fold({}, [&](Batch batch, const Lanes &) {
+    for (const Tile &tile : batch)
+      body(tile.positions, tile.active);
     return Lanes();
   });
 }

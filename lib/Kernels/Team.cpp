@@ -3,9 +3,13 @@
 using namespace mlir;
 using namespace mlir::xopt;
 
-Team::Team(KernelBuilder &b, int64_t size)
-    : b(b), size(size), member(b.space.simplify(b.getThread() % size)),
-      indexInBlock(b.space.simplify(b.getThread().floorDiv(size))) {}
+Team::Team(KernelBuilder &b, int64_t size, bool isInterleaved)
+    : b(b), size(size), spacing(isInterleaved ? b.getThreads() / size : 1),
+      inWarp(std::clamp<int64_t>(kWarpThreads / spacing, 1, size)),
+      member(b.space.simplify(b.getThread().floorDiv(spacing) % size)),
+      indexInBlock(b.space.simplify(isInterleaved
+                                        ? b.getThread() % spacing
+                                        : b.getThread().floorDiv(size))) {}
 
 Value Team::isLeader() { return b.less(member, b.space.constant(1)); }
 
@@ -23,26 +27,26 @@ Chunk Team::getChunk(AffineExpr step, AffineExpr columns, int64_t width) {
 }
 
 SmallVector<Lanes> Team::gatherWarps(const Lanes &values) {
-  int64_t all = b.getThreads() / kWarpThreads, own = size / kWarpThreads;
+  int64_t all = b.getThreads() / inWarp, own = size / inWarp;
   Memory partials =
       b.allocateShared(values[0].getType(), std::ssize(values) * all);
-  b.when(Team(b, kWarpThreads).isLeader(), [&] {
+  AffineExpr first = indexInBlock * own;
+  b.when(b.less(member % inWarp, b.space.constant(1)), [&] {
     for (int64_t i = 0; i < std::ssize(values); ++i)
-      b.store(partials, b.getWarp() + i * all, values[i]);
+      b.store(partials, first + member.floorDiv(inWarp) + i * all, values[i]);
   });
   b.barrier();
   SmallVector<Lanes> gathered;
   for (int64_t i = 0; i < std::ssize(values); ++i)
-    gathered.push_back(
-        b.load(partials, b.consecutive(indexInBlock * own + i * all, own)));
+    gathered.push_back(b.load(partials, b.consecutive(first + i * all, own)));
   return gathered;
 }
 
 Lanes Team::reduce(ReduceKind kind, Lanes values) {
-  for (int64_t mask = std::min(size, kWarpThreads) / 2; mask > 0; mask /= 2)
+  for (int64_t mask = inWarp / 2; mask > 0; mask /= 2)
     for (Value &value : values)
-      value = b.combine(kind, value, b.exchange(value, mask));
-  if (size <= kWarpThreads)
+      value = b.combine(kind, value, b.exchange(value, mask * spacing));
+  if (!spansWarps())
     return values;
   for (auto [value, parts] : llvm::zip(values, gatherWarps(values))) {
     value = parts.front();
@@ -52,26 +56,33 @@ Lanes Team::reduce(ReduceKind kind, Lanes values) {
   return values;
 }
 
-Lanes Team::sumEarlier(Lanes values) {
-  Lanes sums(values.size(), b.zero(values[0].getType()));
+Team::Scan Team::scan(ReduceKind kind, Lanes values) {
+  Lanes earlier(values.size(), b.identity(kind, values[0].getType()));
   auto addIfEarlier = [&](Value &sum, Value term, AffineExpr theirs,
                           AffineExpr own) {
-    sum = b.select(b.less(theirs, own), b.add(sum, term), sum);
+    Value isEarlier = b.less(theirs, own);
+    sum = b.select(isEarlier, b.combine(kind, sum, term), sum);
   };
   // `values` become the totals of ever larger groups of threads.
-  for (int64_t mask = 1; mask < std::min(size, kWarpThreads); mask *= 2) {
-    for (auto [sum, value] : llvm::zip(sums, values)) {
-      Value other = b.exchange(value, mask);
+  for (int64_t mask = 1; mask < inWarp; mask *= 2) {
+    for (auto [sum, value] : llvm::zip(earlier, values)) {
+      Value other = b.exchange(value, mask * spacing);
       addIfEarlier(sum, other, b.space.constant(0), member.floorDiv(mask) % 2);
-      value = b.add(value, other);
+      value = b.combine(kind, value, other);
     }
   }
-  if (size > kWarpThreads)
-    for (auto [sum, parts] : llvm::zip(sums, gatherWarps(values)))
-      for (int64_t warp = 0; warp + 1 < std::ssize(parts); ++warp)
-        addIfEarlier(sum, parts[warp], b.space.constant(warp),
-                     member.floorDiv(kWarpThreads));
-  return sums;
+  if (!spansWarps())
+    return {earlier, values};
+  for (auto [sum, value, parts] :
+       llvm::zip(earlier, values, gatherWarps(values))) {
+    value = parts.back();
+    for (int64_t warp = 0; warp + 1 < std::ssize(parts); ++warp) {
+      addIfEarlier(sum, parts[warp], b.space.constant(warp),
+                   member.floorDiv(inWarp));
+      value = b.combine(kind, value, parts[warp]);
+    }
+  }
+  return {earlier, values};
 }
 
 int64_t xopt::fitWidth(int64_t width, AffineExpr count) {

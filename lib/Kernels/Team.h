@@ -12,11 +12,11 @@ struct Chunk {
   Value active;
 };
 
-/// A power of two of consecutive threads that work on one row. A block holds
-/// one or more teams.
+/// A power of two of threads that work on one row. A block holds one or more
+/// teams, one after the other or, if `isInterleaved`, thread by thread.
 class Team {
 public:
-  Team(KernelBuilder &b, int64_t size);
+  Team(KernelBuilder &b, int64_t size, bool isInterleaved = false);
 
   int64_t getSize() const { return size; }
   int64_t getTeamsPerBlock() const { return b.getThreads() / size; }
@@ -24,6 +24,7 @@ public:
   AffineExpr getIndexInBlock() const { return indexInBlock; }
   /// The condition that this thread is its team's first.
   Value isLeader();
+  bool spansWarps() const { return size > inWarp; }
 
   /// How many chunks each thread takes from a row. `width` divides `columns`.
   AffineExpr getSteps(AffineExpr columns, int64_t width) const;
@@ -33,15 +34,22 @@ public:
   /// thread the results. All threads of the block must get here.
   Lanes reduce(ReduceKind kind, Lanes values);
 
-  /// For each of these integers, its sum over the team's earlier threads.
-  Lanes sumEarlier(Lanes values);
+  /// Each of `values`, combined over the team's earlier threads and over all.
+  struct Scan {
+    Lanes earlier, totals;
+  };
+  Scan scan(ReduceKind kind, Lanes values);
+  Lanes sumEarlier(Lanes values) {
+    return scan(ReduceKind::Sum, std::move(values)).earlier;
+  }
 
 private:
   /// For each of `values`, what each warp of the team has.
   SmallVector<Lanes> gatherWarps(const Lanes &values);
 
   KernelBuilder &b;
-  int64_t size;
+  /// Members lie `spacing` threads apart, and a warp has `inWarp` of them.
+  int64_t size, spacing, inWarp;
   AffineExpr member, indexInBlock;
 };
 

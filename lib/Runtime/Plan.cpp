@@ -36,6 +36,7 @@ std::vector<int64_t> xopt::evaluate(std::span<const Expr> exprs,
 
 std::span<const ElementType> xopt::getElementTypes() {
   static constexpr auto kTypes = std::to_array<ElementType>({
+      {"f64", {kDLFloat, 64, 1}},
       {"f32", {kDLFloat, 32, 1}},
       {"f16", {kDLFloat, 16, 1}},
       {"bf16", {kDLBfloat, 16, 1}},

@@ -89,6 +89,51 @@ define float @emulate.__nv_rsqrtf(ptr %thread, float %value) {
   ret float %result
 }
 
+define double @emulate.__nv_rsqrt(ptr %thread, double %value) {
+  %root = call double @llvm.sqrt.f64(double %value)
+  %result = fdiv double 1.0, %root
+  ret double %result
+}
+
+declare double @erf(double)
+declare double @erfc(double)
+
+; The C library has none, so this bisects the bits of the result's magnitude.
+define double @emulate.__nv_erfinv(ptr %thread, double %value) {
+start:
+  %size = call double @llvm.fabs.f64(double %value)
+  %rest = fsub double 1.0, %size
+  %isNearOne = fcmp ogt double %size, 0.5
+  br label %bisect
+bisect:
+  %low = phi i64 [0, %start], [%nextLow, %bisect]
+  %bit = phi i64 [u0x4000000000000000, %start], [%nextBit, %bisect]
+  %bits = or i64 %low, %bit
+  %guess = bitcast i64 %bits to double
+  %erf = call double @erf(double %guess)
+  %erfc = call double @erfc(double %guess)
+  %erfFits = fcmp ole double %erf, %size
+  %erfcFits = fcmp oge double %erfc, %rest
+  %fits = select i1 %isNearOne, i1 %erfcFits, i1 %erfFits
+  %nextLow = select i1 %fits, i64 %bits, i64 %low
+  %nextBit = lshr i64 %bit, 1
+  %isDone = icmp eq i64 %nextBit, 0
+  br i1 %isDone, label %end, label %bisect
+end:
+  %found = bitcast i64 %nextLow to double
+  %isInside = fcmp ole double %size, 1.0
+  %magnitude = select i1 %isInside, double %found, double 0x7FF8000000000000
+  %result = call double @llvm.copysign.f64(double %magnitude, double %value)
+  ret double %result
+}
+
+define float @emulate.__nv_erfinvf(ptr %thread, float %value) {
+  %wide = fpext float %value to double
+  %exact = call double @emulate.__nv_erfinv(ptr %thread, double %wide)
+  %result = fptrunc double %exact to float
+  ret float %result
+}
+
 define float @emulate.llvm.nvvm.ex2.approx.ftz.f32(ptr %thread, float %value) {
   %power = call float @llvm.exp2.f32(float %value)
   %isDenormal = fcmp olt float %value, -126.0

@@ -1,6 +1,8 @@
 #include "Simplify.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "xopt/Analysis/Combine.h"
 #include "xopt/Analysis/Program.h"
+#include "xopt/Analysis/Schedule.h"
 #include "xopt/Dialect/Xopt/Views.h"
 #include "xopt/Passes.h"
 
@@ -60,9 +62,52 @@ LogicalResult splitAddNorm(FusedAddRmsNormOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Scans pieces of each row, and adds to each the total of those before it.
+void splitScan(ScanOp op) {
+  constexpr int64_t kPiece = 4096;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Type type = op.getType().getElementType();
+  Exprs sizes = getSizes(op.getType());
+  AffineExpr rows = getRows(op), columns = sizes.back();
+  AffineExpr pieces = normalize(columns.ceilDiv(kPiece));
+  Exprs split{rows, pieces, b.getAffineConstantExpr(kPiece)};
+  AffineExpr row, piece, column;
+  bindDims(b.getContext(), row, piece, column);
+  auto view = [&](Value source, ArrayRef<AffineExpr> to, AffineExpr position) {
+    IndexSpace space(b.getContext());
+    space.addDims(to);
+    return ViewOp::create(b, getTensorType(to, getElementTypeOrSelf(source)),
+                          source, space.simplify(position));
+  };
+
+  // The last piece wraps around, which changes only totals past the row's end.
+  Value input = view(op.getInput(), split,
+                     row * columns + (piece * kPiece + column) % columns);
+  Value totals = ReduceOp::create(b, getTensorType({rows, pieces}, type),
+                                  op.getKind(), input);
+  totals = ScanOp::create(b, totals.getType(), op.getKind(), totals);
+  Value before =
+      view(totals, split, row * pieces + (piece + pieces - 1) % pieces);
+  Value local = ScanOp::create(b, input.getType(), op.getKind(), input);
+  auto iota = [&](AffineExpr expr) -> Value {
+    return IotaOp::create(b, getTensorType(split, b.getI64Type()), expr);
+  };
+  Value number = iota(piece);
+  Value isFirst = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, number,
+                                        iota(b.getAffineConstantExpr(0)));
+  Value joined = arith::getReductionOp(getArithKind(op.getKind(), type), b,
+                                       op.getLoc(), before, local);
+  Value scanned = arith::SelectOp::create(b, isFirst, local, joined);
+  Value trimmed = view(scanned, {rows, columns}, row * pieces * kPiece + piece);
+  op.replaceAllUsesWith(createReshape(b, op.getLoc(), trimmed, sizes));
+}
+
 struct Decompose : impl::DecomposeBase<Decompose> {
   void runOnOperation() override {
     auto run = [&](func::FuncOp program) -> LogicalResult {
+      for (ScanOp scan : llvm::to_vector(program.getOps<ScanOp>()))
+        if (hasLongRows(scan))
+          splitScan(scan);
       RewritePatternSet patterns(&getContext());
       patterns.add(splitAttention).add(splitAddNorm);
       simplify(program, std::move(patterns));

@@ -56,6 +56,7 @@ void simplify(func::FuncOp program, RewritePatternSet patterns) {
   patterns.add<ReplaceEmptyResult>(context);
   ViewOp::getCanonicalizationPatterns(patterns, context);
   populateUpdatePatterns(patterns);
+  ScanOp::getCanonicalizationPatterns(patterns, context);
   MatmulOp::getCanonicalizationPatterns(patterns, context);
   // Stopping short of a fixed point leaves a program that is still right.
   (void)applyPatternsGreedily(

@@ -11,7 +11,7 @@ func.func private @f()
 // -----
 
 // expected-error @+1 {{expected argument 0 to be a supported tensor}}
-func.func @f(%x: tensor<8xf64>) { return }
+func.func @f(%x: tensor<8xf80>) { return }
 
 // -----
 
@@ -30,7 +30,7 @@ func.func @f() {
 
 func.func @f(%x: tensor<8xf32>) {
   // expected-error @+1 {{expected tensors of a supported element type}}
-  %0 = arith.extf %x : tensor<8xf32> to tensor<8xf64>
+  %0 = arith.extf %x : tensor<8xf32> to tensor<8xf80>
   return
 }
 

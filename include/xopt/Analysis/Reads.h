@@ -17,7 +17,7 @@ bool isElementwise(Operation *op);
 /// Whether `op` only selects or makes up elements, so repeating it is free.
 bool isFree(Operation *op);
 
-/// Whether `op` reduces rows of its first operand.
+/// Whether `op` reduces or scans rows of its first operand.
 bool isRowOp(Operation *op);
 
 /// Whether `op` is attention that a kernel runs. Its first operands are the
@@ -65,6 +65,9 @@ struct Kernel {
   bool computes(Value value) const {
     return ops.contains(value.getDefiningOp());
   }
+
+  /// The kernel's row ops that `value` is, or is computed from.
+  SmallVector<Operation *> findRowOps(Value value) const;
 };
 
 /// The tensor over whose elements a root is computed: a scatter's updates, or

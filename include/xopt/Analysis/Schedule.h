@@ -40,7 +40,14 @@ struct RowSchedule {
   AffineExpr rows, columns;
   /// Producers come first.
   SmallVector<Operation *> rowOps;
+  /// Only the roots with an element for each row need what is reduced, so
+  /// several blocks can share a row.
+  bool isOnePass = false;
 };
+
+/// Whether a row op's rows are so few and long that a block for each would
+/// leave most of the chip idle.
+bool hasLongRows(Operation *op);
 
 /// Roots that are computed from the same rows of weights. Each of `items`
 /// covers one column of each root, or two that lie `pairDistance` apart.

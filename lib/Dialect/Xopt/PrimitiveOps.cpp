@@ -96,6 +96,24 @@ LogicalResult CopyOp::verify() {
   return strides ? verifyStrides(*this, getType(), *strides) : success();
 }
 
+LogicalResult SpecialOp::verify() {
+  size_t count = getFunction() == SpecialFunction::Hypot ? 2 : 1;
+  if (!llvm::equal(getInputs().getTypes(), SmallVector<Type>(count, getType())))
+    return emitOpError() << "expected " << count
+                         << " operands of the result's type";
+  return success();
+}
+
+LogicalResult RandomBitsOp::verify() {
+  return verifyRank(*this, "the seed", getSeed(), 0);
+}
+
+LogicalResult ScanOp::verify() {
+  if (getType().getRank() == 0)
+    return emitOpError("expected the input to have a dimension");
+  return success();
+}
+
 LogicalResult ReduceOp::verify() {
   Exprs sizes = getSizes(getInput());
   if (sizes.empty())
@@ -140,6 +158,13 @@ LogicalResult ViewOp::canonicalize(ViewOp op, PatternRewriter &rewriter) {
       space, getElement(space, op, space.addDims(getSizes(op.getType()))));
   rewriter.replaceOpWithNewOp<ViewOp>(op, op.getType(), element.tensor,
                                       element.position);
+  return success();
+}
+
+LogicalResult ScanOp::canonicalize(ScanOp op, PatternRewriter &rewriter) {
+  if (getSizes(op.getType()).back() != 1)
+    return failure();
+  rewriter.replaceOp(op, op.getInput());
   return success();
 }
 

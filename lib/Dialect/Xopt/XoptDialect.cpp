@@ -111,7 +111,7 @@ bool xopt::isSupportedElementType(Type type) {
   if (type.isSignlessInteger())
     return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
                               type.getIntOrFloatBitWidth());
-  return type.isF32() || type.isF16() || type.isBF16() ||
+  return type.isF64() || type.isF32() || type.isF16() || type.isBF16() ||
          type.isUnsignedInteger(8);
 }
 

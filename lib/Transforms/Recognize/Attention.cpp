@@ -94,7 +94,8 @@ Term AttentionMatcher::matchSoftmax(Term term) {
   Term shifted = exp.operand<math::ExpOp>();
   Term x = shifted.operand<arith::SubFOp>(0);
   Term max = shifted.operand<arith::SubFOp>(1);
-  if (sum.reduced(ReduceKind::Sum, extents[Key], dims[Key]) != exp ||
+  if (!x || x.getElementType().isF64() ||
+      sum.reduced(ReduceKind::Sum, extents[Key], dims[Key]) != exp ||
       max.reduced(ReduceKind::Max, extents[Key], dims[Key]) != x ||
       sum.dependsOn(dims[Key]) || max.dependsOn(dims[Key]) ||
       (isSafe && tested != max) || !onlyFeeds(term.getOp<arith::DivFOp>(), op))
@@ -153,7 +154,7 @@ LogicalResult AttentionMatcher::match() {
   for (auto [product, added] : scores.eitherOrder<arith::AddFOp>()) {
     if (succeeded(matchProduct(product))) {
       bias = added;
-      return success();
+      return failure(bias.getElementType().isF64());
     }
   }
   return matchProduct(scores);

@@ -21,7 +21,8 @@ static bool isRotation(IndexSpace &space, Term rotated, Term x,
 static LogicalResult matchRotary(arith::AddFOp op, PatternRewriter &rewriter) {
   Exprs sizes = getSizes(op.getType());
   int64_t length = sizes.empty() ? 0 : asConstant(sizes.back()).value_or(0);
-  if (length == 0 || length % 2 != 0)
+  if (length == 0 || length % 2 != 0 ||
+      getElementTypeOrSelf(op.getType()).isF64())
     return failure();
   IndexSpace space(op.getContext());
   Exprs dims = space.addDims(sizes);

@@ -9,8 +9,8 @@ func.func @f() {
 // -----
 
 func.func @f() {
-  // expected-error @+1 {{unsupported element type 'f64'}}
-  %0 = plan.alloc : !plan.buffer<f64[8] strides [1]>
+  // expected-error @+1 {{unsupported element type 'f80'}}
+  %0 = plan.alloc : !plan.buffer<f80[8] strides [1]>
   return
 }
 

@@ -134,6 +134,40 @@ def Xopt_CopyOp : Xopt_Op<"copy", [Pure, AllTypesMatch<["source", "result"]>]> {
   }];
 }
 
+def Xopt_SpecialOp : Xopt_Op<"special", [Pure]> {
+  let summary = "An elementwise function that `math` lacks";
+  let description = [{
+    `hypot` takes two operands, and the others one.
+
+    ```mlir
+    %r = xopt.special hypot %x, %y : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Xopt_SpecialFunction:$function,
+                       Variadic<Xopt_TensorOf<[F64, Xopt_Float]>>:$inputs);
+  let results = (outs Xopt_TensorOf<[F64, Xopt_Float]>:$result);
+  let assemblyFormat = [{
+    $function $inputs attr-dict `:` functional-type($inputs, $result)
+  }];
+}
+
+def Xopt_RandomBitsOp : Xopt_Op<"random_bits", [Pure]> {
+  let summary = "Random words that depend only on a seed and their position";
+  let description = [{
+    The element at position `p` is word `p mod 4` of Philox4x32-10, with the seed
+    as its key and `p floordiv 4` as its counter.
+
+    ```mlir
+    %bits = xopt.random_bits %seed : tensor<i64> to tensor<4x8xi32>
+    ```
+  }];
+  let arguments = (ins Xopt_TensorOf<[I64]>:$seed);
+  let results = (outs Xopt_TensorOf<[I32]>:$result);
+  let assemblyFormat = "$seed attr-dict `:` type($seed) `to` type($result)";
+}
+
+def Xopt_Reducible : Xopt_TensorOf<[F32, F64, I32, I64]>;
+
 def Xopt_ReduceOp : Xopt_Op<"reduce",
     [Pure, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Reduces the last dimension";
@@ -144,9 +178,24 @@ def Xopt_ReduceOp : Xopt_Op<"reduce",
     %sums = xopt.reduce sum %x : tensor<4x8xf32> to tensor<4xf32>
     ```
   }];
-  let arguments = (ins Xopt_ReduceKind:$kind, Xopt_TensorOf<[F32, I32, I64]>:$input);
+  let arguments = (ins Xopt_ReduceKind:$kind, Xopt_Reducible:$input);
   let results = (outs Xopt_Tensor:$result);
   let assemblyFormat = "$kind $input attr-dict `:` type($input) `to` type($result)";
+}
+
+def Xopt_ScanOp : Xopt_Op<"scan", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Running totals along the last dimension";
+  let description = [{
+    Each element is combined with all before it in its row, in a fixed order.
+
+    ```mlir
+    %totals = xopt.scan sum %x : tensor<4x8xf32>
+    ```
+  }];
+  let arguments = (ins Xopt_ReduceKind:$kind, Xopt_Reducible:$input);
+  let results = (outs Xopt_Reducible:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` type($result)";
+  let hasCanonicalizeMethod = 1;
 }
 
 def Xopt_MatmulOp : Xopt_Op<"matmul", [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {

@@ -102,7 +102,15 @@ def Xopt_WindowAttr : Xopt_Attr<"Window", "window"> {
 def Xopt_ReduceKind : I32EnumAttr<"ReduceKind", "how elements are combined", [
     I32EnumAttrCase<"Sum", 0, "sum">,
     I32EnumAttrCase<"Max", 1, "max">,
-    I32EnumAttrCase<"Min", 2, "min">]> {
+    I32EnumAttrCase<"Min", 2, "min">,
+    I32EnumAttrCase<"Product", 3, "product">]> {
+  let cppNamespace = "::mlir::xopt";
+}
+
+def Xopt_SpecialFunction : I32EnumAttr<"SpecialFunction", "a function of libdevice", [
+    I32EnumAttrCase<"Erfinv", 0, "erfinv">,
+    I32EnumAttrCase<"Hypot", 1, "hypot">,
+    I32EnumAttrCase<"Lgamma", 2, "lgamma">]> {
   let cppNamespace = "::mlir::xopt";
 }
 
@@ -112,7 +120,7 @@ def Xopt_ObjectType : TypeDef<Xopt_Dialect, "Object"> {
 }
 
 def Xopt_Float : AnyTypeOf<[F32, F16, BF16]>;
-def Xopt_Element : AnyTypeOf<[F32, F16, BF16, I1, I8, UI8, I16, I32, I64]>;
+def Xopt_Element : AnyTypeOf<[F64, F32, F16, BF16, I1, I8, UI8, I16, I32, I64]>;
 
 class Xopt_TensorOf<list<Type> elements>
     : RankedTensorOf<elements, [CPred<"::mlir::xopt::hasNamedSizes($_self)">],
