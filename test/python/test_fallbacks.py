@@ -102,10 +102,12 @@ def test_a_result_with_unpromised_sizes_is_an_error(xopt):
 def test_unknown_ops_run_in_order_and_are_logged(xopt, caplog):
     def f(x):
         values, indices = (x * 2).sort()
-        return values.cumsum(0) + indices
+        return values.logcumsumexp(0) + indices
 
     with caplog.at_level(logging.WARNING, "torch_xopt"):
-        xopt.check(f, xopt.randn(5, 6), fallbacks=["aten.sort.default", "aten.cumsum.default"])
+        xopt.check(
+            f, xopt.randn(5, 6), fallbacks=["aten.sort.default", "aten.logcumsumexp.default"]
+        )
     assert "aten.sort.default at" in caplog.text
 
 
@@ -123,12 +125,12 @@ def test_random_numbers_follow_the_seed(xopt):
 
 def test_unsupported_dtypes(xopt):
     def f(x, total):
-        total += (x + 1).double()
-        return total.float() * 2, torch.view_as_complex(x * 2), x.view(torch.int32) + 1
+        total += (x + 1).cfloat()
+        return total.abs() * 2, torch.view_as_complex(x * 2), x.view(torch.int32) + 1
 
-    fallbacks = ["aten._to_copy.default", "aten.add.Tensor", "aten._to_copy.default"]
-    report = xopt.check(f, xopt.randn(5, 2), xopt.randn(5, 2).double(), fallbacks=fallbacks)
-    assert report.fallbacks[0].reason == "torch.float64 is not supported"
+    fallbacks = ["aten._to_copy.default", "aten.add.Tensor", "aten.abs.default"]
+    report = xopt.check(f, xopt.randn(5, 2), xopt.randn(5, 2).cfloat(), fallbacks=fallbacks)
+    assert report.fallbacks[0].reason == "torch.complex64 is not supported"
 
 
 def test_a_negated_view_keeps_its_sign(xopt):

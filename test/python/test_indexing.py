@@ -142,3 +142,57 @@ def test_offsets_pass_two_to_the_31(xopt):
     assert torch.equal(torch.compile(f, backend="xopt")(table, rows, new), new)
     assert torch.equal(table[-3:], new)
     assert not xopt.ran[0].fallbacks
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("sizes", [(2, 136, 160), (1, 183, 181), (3, 4096, 3)])
+def test_transposes(xopt, sizes, dtype, dynamic):
+    def f(x, y):
+        joined = torch.cat([x.mT[..., 8:], y[..., :8]], -1)
+        return x.mT.contiguous(), y + x.mT, x.permute(2, 1, 0).flatten() + 1, joined
+
+    x, y = (xopt.randint(-50, 50, *sizes, dtype=dtype) for _ in range(2))
+    xopt.check(f, x, y.mT.contiguous(), dynamic=dynamic, **EXACT)
+
+
+@both_ways
+def test_flips_rolls_and_mirrors(xopt, dynamic):
+    def f(x):
+        flipped = x.flip(-1), x.flip(0, 1), x.rot90(1, (1, 2))
+        rolled = x.roll(3, 2), x.roll((-1, 13), (0, 1)), x.roll(5), x.roll(x.shape[0], -1)
+        padded = F.pad(x, (2, 3), mode="reflect"), F.pad(x, (1, 0, 2, 2), mode="replicate")
+        return [each * 2 for each in (*flipped, *rolled, *padded)]
+
+    xopt.check(f, xopt.randn(3, 5, 16), dynamic=dynamic, **EXACT)
+
+
+@pytest.mark.parametrize("move", [lambda x: x.flip(0), lambda x: x.roll(8, 0)])
+def test_a_tensor_may_take_its_own_elements_in_another_order(xopt, move):
+    def f(x, y):
+        x.copy_(move(x))
+        y[:3000] = move(y[2000:])
+
+    xopt.check(f, xopt.randn(5000), xopt.randn(5000), **EXACT)
+
+
+def test_a_mask_assigns_one_value(xopt):
+    def f(x):
+        x[x > 1] = 7
+        x[:, x[0, :, 0] < 0] = 5
+
+    xopt.check(f, xopt.randn(3, 5, 4), **EXACT)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x.gather(1, i[None]),
+        lambda x, i: x.scatter(1, i[None], 1.0),
+        lambda x, i: x.take(i * 8),
+        lambda x, i: F.cross_entropy(x[:1], i),
+    ],
+)
+def test_ops_made_of_gathers_check_their_indices(xopt, emulator_only, function):
+    with pytest.raises(RuntimeError, match=r"index out of range at .*test_indexing.py:\d+"):
+        torch.compile(function, backend="xopt")(xopt.randn(8, 4), xopt.tensor([4]))

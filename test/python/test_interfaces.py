@@ -71,8 +71,8 @@ def test_a_failure_can_be_repeated(xopt, monkeypatch, tmp_path):
 def test_names_from_user_code_stay_text(xopt):
     path = '/tmp/a "b"\\ é).py'
     scope = {}
-    exec(compile("def f(x):\n    return x.cumsum(0) * 2", path, "exec"), scope)
-    report = xopt.check(scope["f"], xopt.randn(3), fallbacks=["aten.cumsum.default"])
+    exec(compile("def f(x):\n    return x.logcumsumexp(0) * 2", path, "exec"), scope)
+    report = xopt.check(scope["f"], xopt.randn(3), fallbacks=["aten.logcumsumexp.default"])
     assert report.fallbacks[0].source == f"{path}:2"
 
 
@@ -184,13 +184,13 @@ class TestExplain:
     def test_it_lists_copies_and_fallbacks_with_their_lines(self, xopt):
         def f(x):
             x.copy_(x.t().clone())
-            return x.cumsum(0)
+            return x.logcumsumexp(0)
 
         report = torch_xopt.explain(f, xopt.randn(40, 40))
         line = f.__code__.co_firstlineno
         assert [entry.source for entry in report.copies] == [f"{__file__}:{line + 1}"]
         assert [entry.source for entry in report.fallbacks] == [f"{__file__}:{line + 2}"]
-        assert "aten.cumsum.default at" in str(report)
+        assert "aten.logcumsumexp.default at" in str(report)
         assert "xopt has no kernel for it" in str(report)
 
     def test_it_changes_nothing(self, xopt):

@@ -122,7 +122,7 @@ def test_an_old_value_of_an_unsupported_type_survives(xopt):
         return old
 
     fallbacks = ["aten.mul.Tensor", ADD_INTO, ADD_INTO]
-    xopt.check(f, xopt.randn(4).double(), xopt.randn(4), fallbacks=fallbacks)
+    xopt.check(f, xopt.randn(4).cfloat(), xopt.randn(4), fallbacks=fallbacks)
 
 
 @triton.jit

@@ -60,3 +60,92 @@ def test_sums_repeat_bit_for_bit(xopt):
     x = xopt.randn(7, 9000)
     assert torch.equal(compiled(x), compiled(x))
     assert len(xopt.ran) == 2
+
+
+def count(xopt, *sizes, dtype=torch.float32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return xopt.randint(-9, 10, *sizes, dtype=dtype)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("sizes", [(1, 151936), (3, 50257), (70001,)])
+def test_the_greedy_token_is_one_launch(xopt, sizes, dynamic):
+    x = xopt.randn(*sizes, dtype=torch.bfloat16)
+    x[..., [40000, 50256]] = 9
+    report = xopt.check(lambda x: (x.argmax(-1), *x.float().min(-1)), x, dynamic=dynamic, **EXACT)
+    assert report.launches == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.int8, torch.int64])
+def test_positions_of_extremes(xopt, dtype):
+    rows = [[3, -128, 127, -128, 127], [0, 0, 0, 0, 0], [-5, -2, -7, -2, -7]]
+    if dtype.is_floating_point:
+        nan, inf = math.nan, math.inf
+        rows += [[-0.0, 0.0, -0.0, 0.0, 0.0], [inf, -nan, -inf, nan, 1], [1, inf, -inf, inf, -inf]]
+
+    def f(x):
+        return x.argmax(1), x.argmin(1), x.argmin(), tuple(x.max(0)), tuple(x.min(1, keepdim=True))
+
+    xopt.check(f, xopt.tensor(rows, dtype), **EXACT)
+
+
+def test_blocks_share_rows_as_the_sizes_demand(xopt):
+    def f(x):
+        return x.sum(), x.sum(0), x.amax(1), x.long().sum(1), x.double().amin(0)
+
+    compiled = torch.compile(f, backend="xopt", dynamic=True)
+    for sizes in [(5, 7), (2, 30011), (9001, 3), (700, 130), (5, 7)]:
+        xopt.compare(compiled, f, count(xopt, *sizes), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("sizes", [(3, 1500, 48), (1, 777, 131), (40, 3, 1024), (300, 50, 6)])
+def test_columns(xopt, sizes, dtype):
+    def f(x):
+        y = x.float()
+        return y.sum(1), (y * y).sum(1), x.argmax(1), y.sum((0, 1)), y.permute(2, 0, 1).sum()
+
+    xopt.check(f, count(xopt, *sizes, dtype=dtype), **EXACT)
+
+
+def test_elements_are_stored_as_they_are_reduced(xopt):
+    def f(x, y):
+        return x.mul_(2).sum(), y.t() + 1, (y.t() + 1).sum(1)
+
+    xopt.check(f, count(xopt, 40003), count(xopt, 600, 64), **EXACT)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_each_pass_over_a_long_row_fills_the_chip(xopt, dynamic):
+    report = xopt.check(lambda x: x.softmax(-1), xopt.randn(1, 50000), dynamic=dynamic)
+    assert report.launches == 3
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norms_and_statistics(xopt, dynamic):
+    def f(x, w):
+        norms = F.group_norm(x, 2, w, w), F.layer_norm(x.mT, w.shape), x.mT.softmax(-1)
+        spreads = x.var(1), x.std((0, 2), correction=0), torch.var_mean(x, keepdim=True)
+        return norms, spreads, x.norm(dim=1), x.logsumexp(0), x.prod(1), tuple(x.aminmax(dim=2))
+
+    xopt.check(f, xopt.randn(3, 6, 40), xopt.randn(6), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 1), (70, 33), (2, 1024), (3, 9001), (2, 40000), (0, 4)])
+def test_running_totals(xopt, sizes, dynamic):
+    def f(x):
+        signs = torch.where(x < 0, -1, 1)
+        return x.cumsum(1) + x, x.cumsum(0), (x > 0).cumsum(-1).cumsum(-1), signs.cumprod(1)
+
+    xopt.check(f, count(xopt, *sizes), dynamic=dynamic, **EXACT)
+
+
+def test_a_running_total_fuses(xopt):
+    def f(x):
+        return x.softmax(-1).cumsum(-1) * 2
+
+    assert xopt.check(f, xopt.randn(5, 700)).launches == 1
+    xopt.check(
+        lambda x: (x.cumsum(0), x.cumsum(0).sum()), count(xopt, 50001), dynamic=True, **EXACT
+    )

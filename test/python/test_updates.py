@@ -76,19 +76,22 @@ def test_a_kept_copy_covers_only_what_is_overwritten(xopt, dynamic):
         return (old * cache).sum(0)
 
     cache, new = xopt.randint(-3, 3, 4096, 16), xopt.randint(-3, 3, 2, 16)
+    xopt.check(lambda cache: (cache * cache).sum(0), cache, dynamic=dynamic)
+    for_the_sum = sum(xopt.allocated)
+    xopt.allocated.clear()
     (copy,) = xopt.check(f, cache, new, dynamic=dynamic).copies
     assert f"test_updates.py:{f.__code__.co_firstlineno + 3} needs the old value" in copy.reason
-    assert sum(xopt.allocated) < 1024
+    assert sum(xopt.allocated) - for_the_sum < 1024
 
 
 def test_a_reader_runs_first_if_that_saves_a_copy(xopt):
     def f(cache, rows, weight):
         old = cache.clone()
         cache[rows] = 0
-        return old.sum(1), old @ weight, old.cumsum(0)
+        return old.sum(1), old @ weight, old.logcumsumexp(0)
 
     arguments = xopt.randn(16, 8), xopt.tensor([3]), xopt.randn(8, 8)
-    assert xopt.check(f, *arguments, fallbacks=["aten.cumsum.default"]).copies == []
+    assert xopt.check(f, *arguments, fallbacks=["aten.logcumsumexp.default"]).copies == []
 
 
 def test_a_reader_of_other_elements_needs_no_copy(xopt):
@@ -183,9 +186,9 @@ def test_aliased_inputs_may_be_returned(xopt):
 def test_a_value_keeps_its_place_for_a_later_op(xopt):
     def f(x, rows):
         x.view(torch.int16)[:, 1::2] ^= -(2**15)
-        x.index_add_(0, rows, x[:2].clone()).cumsum_(1)
+        x.index_add_(0, rows, x[:2].clone()).digamma_()
 
-    fallbacks = ["aten.index_add.default", "aten.cumsum.default"]
+    fallbacks = ["aten.index_add.default", "aten.digamma.default"]
     xopt.check(f, xopt.randn(4, 4), xopt.tensor([3, 1]), fallbacks=fallbacks)
 
 

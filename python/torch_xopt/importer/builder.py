@@ -12,6 +12,7 @@ from .. import _torch
 from .symbols import Size, Symbols, get_row_major_strides, get_static, is_broadcast, is_same
 
 ELEMENT_TYPES = {
+    torch.float64: "f64",
     torch.float32: "f32",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
@@ -22,7 +23,13 @@ ELEMENT_TYPES = {
     torch.int32: "i32",
     torch.int64: "i64",
 }
-_INFINITY_BITS = {torch.float32: 0x7F800000, torch.float16: 0x7C00, torch.bfloat16: 0x7F80}
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_INFINITY_BITS = {
+    torch.float64: 0x7FF << 52,
+    torch.float32: 0x7F800000,
+    torch.float16: 0x7C00,
+    torch.bfloat16: 0x7F80,
+}
 
 Sizes = Sequence[Size]
 Scalar = bool | int | float | torch.SymInt
@@ -51,6 +58,11 @@ class Value:
     sizes: tuple[Size, ...]
 
 
+def get_compute_type(dtype: torch.dtype) -> torch.dtype:
+    """The floating-point type in which eager computes on `dtype`."""
+    return dtype if dtype == torch.float64 else torch.float32
+
+
 def quote(text: str) -> str:
     plain = set(range(0x20, 0x7F)) - set(b'"\\')
     return '"' + "".join(chr(c) if c in plain else f"\\{c:02X}" for c in os.fsencode(text)) + '"'
@@ -66,7 +78,7 @@ def join_types(values: Iterable[Value | Object]) -> str:
 
 def spell_float(value: float, dtype: torch.dtype) -> str:
     # PyTorch rounds to 16 bits by way of 32.
-    single = ctypes.c_float(value).value
+    single = value if dtype == torch.float64 else ctypes.c_float(value).value
     if math.isfinite(single):
         digits, e, exponent = repr(value if dtype == torch.float32 else single).partition("e")
         return digits + ("" if "." in digits else ".0") + e + exponent
@@ -158,6 +170,14 @@ class Builder:
         """An elementwise op whose result has the operands' type."""
         return self.emit(operands[0].dtype, operands[0].sizes, f"{op} {join_names(operands)} :")
 
+    def apply_number(self, op: str, lhs: Value, rhs: Scalar) -> Value:
+        return self.apply(op, lhs, self.constant(rhs, lhs.dtype, lhs.sizes))
+
+    def bitcast(self, value: Value, dtype: torch.dtype | None = None) -> Value:
+        """To integers of the same width, unless a `dtype` is given."""
+        to = dtype or _INTEGERS[value.dtype.itemsize]
+        return self.emit(to, value.sizes, f"arith.bitcast {value.name} : {value.type} to")
+
     def compare(self, op: str, lhs: Value, rhs: Value) -> Value:
         result = self.declare(torch.bool, lhs.sizes)
         self.write(f"{result.name} = {op}, {lhs.name}, {rhs.name} : {lhs.type}")
@@ -237,12 +257,15 @@ class Builder:
             return self.compare(op, value, self.constant(0, source, value.sizes))
         if source.is_floating_point and not dtype.is_floating_point:
             return self.cast(convert("arith.fptosi", torch.int64), dtype)
-        if dtype.is_floating_point and source != torch.float32:
-            integer = "arith.uitofp" if source == torch.bool else "arith.sitofp"
-            op = "arith.extf" if source.is_floating_point else integer
-            return self.cast(convert(op, torch.float32), dtype)
+        if dtype.is_floating_point and not source.is_floating_point:
+            op = "arith.uitofp" if source == torch.bool else "arith.sitofp"
+            return self.cast(convert(op, get_compute_type(dtype)), dtype)
+        if dtype.is_floating_point and torch.float32 not in (source, dtype):
+            return self.cast(self.cast(value, torch.float32), dtype)
         if dtype.is_floating_point:
-            return convert("arith.truncf", dtype)
+            return convert(
+                "arith.extf" if dtype.itemsize > source.itemsize else "arith.truncf", dtype
+            )
         if source == torch.bool:
             return convert("arith.extui", dtype)
         return convert("arith.extsi" if dtype.itemsize > source.itemsize else "arith.trunci", dtype)

@@ -8,7 +8,7 @@ import torch
 
 from .. import _torch
 from .._torch import pytree
-from .builder import Builder, UnsupportedError, Value
+from .builder import Builder, UnsupportedError, Value, get_compute_type
 from .views import is_view, lower_view
 
 Op = _torch.OpOverload | _torch.OpOverloadPacket
@@ -44,6 +44,11 @@ def decomposes(*ops: Op) -> Callable[[Function], Function]:
     return _register(_DECOMPOSITIONS, *ops)
 
 
+def widen(x: torch.Tensor) -> torch.Tensor:
+    """For decompositions: `x` in the floating-point type in which eager computes."""
+    return x.to(get_compute_type(x.dtype))
+
+
 def lowers_signature(pattern: str) -> Callable[[Function], Function]:
     """As `lowers`, for each op whose `_torch.get_signature` matches."""
 
@@ -58,7 +63,7 @@ def _find_lowering(op: _torch.OpOverload) -> Callable[..., Any] | None:
     if lowering := _LOWERINGS.get(op) or _LOWERINGS.get(op.overloadpacket):
         return lowering
     if decomposition := _DECOMPOSITIONS.get(op) or _DECOMPOSITIONS.get(op.overloadpacket):
-        return lambda b, out, *args, **kwargs: _Decomposer(b).run(decomposition, args, kwargs)
+        return lambda b, out, *args, **kwargs: describe(b, decomposition, *args, **kwargs)
     if is_view(op):
         return lambda b, out, *args, **kwargs: lower_view(b, op, out, args, kwargs)
     signature = _torch.get_signature(op)
@@ -117,11 +122,16 @@ class _Decomposer(_torch.TorchDispatchMode):
         return out
 
 
+def describe(b: Builder, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Emits what a function in plain PyTorch computes from values."""
+    return _Decomposer(b).run(function, args, kwargs)
+
+
 def lower_description(function: Callable[..., Any]) -> Callable[..., Any]:
     """The lowering of an op that `function` spells out in plain PyTorch, updates included."""
 
     def lowering(b: Builder, out: Any, *args: Any, **kwargs: Any) -> Any:
-        results = _Decomposer(b).run(torch.func.functionalize(function), args, kwargs)
+        results = describe(b, torch.func.functionalize(function), *args, **kwargs)
         found, promised = (
             [
                 (x.dtype, tuple(x.sizes if isinstance(x, Value) else x.shape))
@@ -150,8 +160,10 @@ def lower(b: Builder, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], o
     def conform(value: Any, fake: Any) -> Any:
         if isinstance(value, list | tuple):
             return [*map(conform, value, fake)]
-        return value and b.reshape(b.cast(value, fake.dtype), fake.shape)
+        if value is None or fake is None:
+            return None
+        return b.reshape(b.cast(value, fake.dtype), fake.shape)
 
-    if op.namespace != "aten":
+    if op.namespace not in ("aten", "prims"):
         args, kwargs = _torch.unbind(op, _torch.bind(op, args, kwargs))
     return conform(lowering(b, out, *args, **kwargs), out)

@@ -31,6 +31,8 @@ def _attention(
     bias = named.get("attn_mask") or named.get("attn_bias")
     if len(query.sizes) != 4:
         raise UnsupportedError("the attention kernel takes tensors of rank 4")
+    if query.dtype == torch.float64 or (bias and bias.dtype == torch.float64):
+        raise UnsupportedError("the attention kernel takes no torch.float64")
     # These add guards: a model's heads do not vary.
     batch, _, queries, _ = query.sizes
     heads, kv_heads, keys = specialize(query.sizes[1]), specialize(key.sizes[1]), key.sizes[2]

@@ -1,32 +1,17 @@
-"""Ops that are written in terms of others. Results are rounded to the op's dtype afterwards.
+"""Ops that are written in terms of others, where PyTorch's decomposition would not do.
 
-PyTorch's decompositions are used where they compute what eager's kernel does. The rest are in the
-forms that `xopt-recognize` matches.
+It may round otherwise than eager's kernel, need ops that xopt lacks, or store what could be fused.
+Results are rounded to the op's dtype and given its sizes afterwards.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ... import _torch
-from ..lowering import aten, decomposes
-
-for _op in (
-    aten.addcdiv.default,
-    aten.addcmul.default,
-    aten.gelu.default,
-    aten.leaky_relu.default,
-    aten.mv.default,
-    aten.softplus.default,
-    aten.stack.default,
-    aten.tril.default,
-    aten.triu.default,
-):
-    decomposes(_op)(_torch.decomposition_table[_op])
-
-Dims = list[int] | None
+from ..lowering import aten, decomposes, widen
 
 
 @decomposes(aten.reciprocal)
@@ -36,12 +21,12 @@ def _reciprocal(x: Tensor) -> Tensor:
 
 @decomposes(aten.sigmoid)
 def _sigmoid(x: Tensor) -> Tensor:
-    return (torch.exp(-x.float()) + 1).reciprocal()
+    return (torch.exp(-widen(x)) + 1).reciprocal()
 
 
 @decomposes(aten.silu)
 def _silu(x: Tensor) -> Tensor:
-    x = x.float()
+    x = widen(x)
     return x / (torch.exp(-x) + 1)
 
 
@@ -61,91 +46,55 @@ def _isnan(x: Tensor) -> Tensor:
     return x != x
 
 
-@decomposes(aten.mean)
-def _mean(
-    x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
-) -> Tensor:
-    count = math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
-    return x.float().sum(dims, keepdim) / count
+@decomposes(aten.sign, aten.sgn)
+def _sign(x: Tensor) -> Tensor:
+    return (x > 0).int() - (x < 0).int()
 
 
-@decomposes(aten.any.default, aten.any.dim)
-def _any(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return x.bool().sum(dim, keepdim) != 0
+@decomposes(aten.angle)
+def _angle(x: Tensor) -> Tensor:
+    x = widen(x)
+    return x.where(x.isnan(), (x < 0).to(x.dtype) * math.pi)
 
 
-@decomposes(aten.all.default, aten.all.dim)
-def _all(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return ~_any(~x.bool(), dim, keepdim)
+@decomposes(aten.frac)
+def _frac(x: Tensor) -> Tensor:
+    return x - x.trunc()
 
 
-@decomposes(aten.argmax)
-def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    x = x.flatten() if dim is None or x.ndim == 0 else x.movedim(dim, -1)
-    is_greatest = (x == x.amax(-1, keepdim=True)) | x.isnan()
-    return (
-        torch.arange(x.shape[-1], device=x.device).masked_fill(~is_greatest, x.shape[-1]).amin(-1)
-    )
+@decomposes(aten.round.decimals)
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    # Eager's kernel for a GPU rounds each step to the tensor's type.
+    x = x if x.is_cuda else widen(x)
+    scale = x.new_full([], 10.0 ** abs(decimals))
+    return (x / scale).round() * scale if decimals < 0 else (x * scale).round() / scale
 
 
-def _find_peak(x: Tensor, dim: int) -> Tensor:
-    """A softmax takes an empty dimension, and `amax` does not."""
-    return x if x.ndim and x.shape[dim] == 0 else x.amax(dim, keepdim=True)
+@decomposes(aten.any)
+def _any(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    if isinstance(dims, Sequence) and not dims:
+        return x.bool()
+    return x.bool().sum(dims, keepdim) != 0
 
 
-@decomposes(aten._softmax)
-def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
-    x = x.float()
-    weights = torch.exp(x - _find_peak(x, dim))
-    return weights / weights.sum(dim, keepdim=True)
-
-
-@decomposes(aten._safe_softmax)
-def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    x = x.to(dtype or x.dtype).float()
-    return _softmax(x, dim).masked_fill(_find_peak(x, dim) == -math.inf, 0)
-
-
-@decomposes(aten._log_softmax)
-def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    x = x.float()
-    shifted = x - _find_peak(x, dim)
-    return shifted - torch.exp(shifted).sum(dim, keepdim=True).log()
-
-
-@decomposes(aten.native_layer_norm)
-def _layer_norm(
-    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    x, dims = x.float(), tuple(range(-len(shape), 0))
-    mean = x.mean(dims, keepdim=True)
-    centred = x - mean
-    scale = torch.rsqrt((centred * centred).mean(dims, keepdim=True) + eps)
-    y = centred * scale if weight is None else centred * scale * weight
-    return y if bias is None else y + bias, mean, scale
-
-
-@decomposes(aten._fused_rms_norm)
-def _rms_norm(
-    x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None
-) -> tuple[Tensor, Tensor]:
-    x, dims = x.float(), tuple(range(-len(shape), 0))
-    eps = torch.finfo(x.dtype).eps if eps is None else eps
-    scale = torch.rsqrt((x * x).mean(dims, keepdim=True) + eps)
-    return x * scale if weight is None else x * scale * weight, scale
+@decomposes(aten.all)
+def _all(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    return ~_any(~x.bool(), dims, keepdim)
 
 
 @decomposes(aten.constant_pad_nd)
 def _pad(x: Tensor, amounts: Sequence[int], value: float = 0) -> Tensor:
     for i, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        dim = x.ndim - 1 - i
-        x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-        ends = [
-            x.new_full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], value)
-            for n in (before, after)
-        ]
-        x = torch.cat([ends[0], x, ends[1]], dim)
+        x = _pad_along(x, x.ndim - 1 - i, before, after, value)
     return x
+
+
+def _pad_along(x: Tensor, dim: int, before: int, after: int, value: float = 0) -> Tensor:
+    x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+    ends = [
+        x.new_full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], value) for n in (before, after)
+    ]
+    return torch.cat([ends[0], x, ends[1]], dim)
 
 
 @decomposes(aten.repeat)
@@ -153,3 +102,54 @@ def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
     sizes = [1] * (len(counts) - x.ndim) + list(x.shape)
     spaced = x.reshape([n for size in sizes for n in (1, size)])
     return spaced.expand([n for pair in zip(counts, sizes, strict=True) for n in pair])
+
+
+def _count_along(x: Tensor, dim: int, length: int) -> Tensor:
+    """0, 1, 2 and so on, laid along a dimension of `x`."""
+    return torch.arange(length, device=x.device).reshape(length, *[1] * (x.ndim - 1 - dim))
+
+
+@decomposes(aten.slice_backward)
+def _slice_backward(
+    grad: Tensor, sizes: Sequence[int], dim: int, start: int, end: int, step: int
+) -> Tensor:
+    dim %= grad.ndim
+    if grad.shape[dim] == 0:
+        return grad.new_zeros(sizes)
+    start = max(start + sizes[dim], 0) if start < 0 else start
+    if step != 1:
+        spaced = grad.unsqueeze(dim + 1)
+        grad = spaced.where(_count_along(spaced, dim + 1, step) == 0, 0).flatten(dim, dim + 1)
+    return _pad_along(grad, dim, start, sizes[dim] - start - grad.shape[dim])
+
+
+@decomposes(aten.select_backward)
+def _select_backward(grad: Tensor, sizes: Sequence[int], dim: int, index: int) -> Tensor:
+    dim %= len(sizes)
+    grad = grad.unsqueeze(dim)
+    index = index + sizes[dim] if index < 0 else index
+    return grad.where(_count_along(grad, dim, sizes[dim]) == index, 0)
+
+
+@decomposes(aten.nll_loss_backward, aten.nll_loss2d_backward)
+def _nll_loss_backward(
+    grad: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:
+    dim, is_mean = min(x.ndim - 1, 1), reduction == 1
+    target = target.reshape([*x.shape[:dim], 1, *x.shape[dim + 1 :]]).long()
+    grad = grad.reshape(target.shape if reduction == 0 else [])
+    grad = -(grad / total_weight if is_mean else grad)
+    if weight is not None:
+        grad = grad * weight.reshape(-1, *[1] * (x.ndim - 1 - dim))
+    return grad.where((_count_along(x, dim, x.shape[dim]) == target) & (target != ignore_index), 0)
+
+
+@decomposes(aten._unsafe_index.Tensor)
+def _unsafe_index(*args: Any) -> Any:
+    return aten.index.Tensor(*args)

@@ -12,6 +12,7 @@ from ... import library
 from ..builder import Builder, UnsupportedError, Value
 from ..lowering import lower_description, lowers_signature
 from ..symbols import get_row_major_strides
+from .indexing import scatter
 
 _RESULT = r"Tensor! (result|out), Tensor input"
 _NORM = r"(Optional\[Tensor\]|Tensor) weight, float eps(ilon)?"
@@ -43,14 +44,8 @@ def _append(b: Builder, rows: Value, cache: Value, slots: Value) -> None:
     pages, page_size, heads, head_size = cache.sizes
     sizes = [*slots.sizes, heads, head_size]
     rows, slots = b.view(rows, sizes, get_row_major_strides(rows.sizes)), b.view(slots, sizes, [1])
-    position = b.spell_position([0, head_size, 1, heads * head_size])
-    new = b.declare(cache.dtype, cache.sizes)
-    b.write(
-        f"{new.name} = xopt.scatter {rows.name} into {cache.name}[{slots.name}] "
-        f"below <{b.spell([pages * page_size])}> at <{position}> skip_negative "
-        f": {rows.type} into {cache.type}[{slots.type}]"
-    )
-    b.update(cache, new)
+    shape = [pages * page_size, heads, head_size]
+    b.update(cache, scatter(b, cache, rows, [slots, 1, 2], shape, skips_negative=True))
 
 
 @lowers_signature(

@@ -31,7 +31,10 @@ def _empty(b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
 def _arange(b: Builder, out: torch.Tensor, *bounds: Any, **kwargs: Any) -> Value:
     start = bounds[0] if len(bounds) > 1 else 0
     step = bounds[2] if len(bounds) > 2 else 1
-    if any(isinstance(x, float) and not x.is_integer() for x in (start, step)):
-        raise UnsupportedError("xopt counts only in whole numbers")
-    start, step = (int(x) if isinstance(x, float) else x for x in (start, step))
-    return b.iota(out.shape, [step], start)
+    if all(not isinstance(x, float) or (x.is_integer() and abs(x) < 2**53) for x in (start, step)):
+        start, step = (int(x) if isinstance(x, float) else x for x in (start, step))
+        return b.iota(out.shape, [step], start)
+    if not out.dtype.is_floating_point:
+        raise UnsupportedError("it counts in integers from bounds that are none")
+    steps = b.apply_number("arith.mulf", b.cast(b.iota(out.shape, [1]), torch.float64), step)
+    return b.apply_number("arith.addf", steps, start)

@@ -25,13 +25,14 @@ Fake = torch.Tensor
 Selectors = Sequence[int | Value]
 
 
-def _address(b: Builder, target: Value, sizes: Sizes, selectors: Selectors) -> tuple[str, str]:
+def _address(
+    b: Builder, target: Value, sizes: Sizes, selectors: Selectors, shape: Sizes = ()
+) -> tuple[str, str]:
     """Returns the text from the indices to the position, and that of the indices' types."""
+    shape = shape or target.sizes or [1]
     strides: list[Size] = [0] * len(sizes)
     indices, bounds = [], []
-    for selector, size, stride in zip(
-        selectors, target.sizes, get_row_major_strides(target.sizes), strict=False
-    ):
+    for selector, size, stride in zip(selectors, shape, get_row_major_strides(shape), strict=False):
         if isinstance(selector, Value):
             if selector.dtype not in (torch.int32, torch.int64):
                 raise UnsupportedError(f"xopt does not index with {selector.dtype}")
@@ -40,8 +41,6 @@ def _address(b: Builder, target: Value, sizes: Sizes, selectors: Selectors) -> t
             strides.append(stride)
         else:
             strides[selector] = stride
-    if not indices:
-        raise UnsupportedError("the indexed tensor has no dimension")
     text = f"[{join_names(indices)}] below <{b.spell(bounds)}> at <{b.spell_position(strides)}>"
     return target.name + text, f"{target.type}[{join_types(indices)}]"
 
@@ -51,8 +50,18 @@ def _gather(b: Builder, source: Value, sizes: Sizes, selectors: Selectors) -> Va
     return b.emit(source.dtype, sizes, f"xopt.gather {text} : {types} to")
 
 
-def _scatter(b: Builder, dest: Value, updates: Value, selectors: Selectors) -> Value:
-    text, types = _address(b, dest, updates.sizes, selectors)
+def scatter(
+    b: Builder,
+    dest: Value,
+    updates: Value,
+    selectors: Selectors,
+    shape: Sizes = (),
+    *,
+    skips_negative: bool = False,
+) -> Value:
+    """`selectors` address `dest` as if it had `shape`, if that is given."""
+    text, types = _address(b, dest, updates.sizes, selectors, shape)
+    text += " skip_negative" * skips_negative
     result = b.declare(dest.dtype, dest.sizes)
     b.write(
         f"{result.name} = xopt.scatter {updates.name} into {text} : {updates.type} into {types}"
@@ -61,13 +70,13 @@ def _scatter(b: Builder, dest: Value, updates: Value, selectors: Selectors) -> V
 
 
 def _along(target: Value, dim: int, index: Value) -> Selectors:
-    rank = len(target.sizes)
+    rank = len(target.sizes) or 1
     return [index if i == dim % rank else i for i in range(rank)]
 
 
 def _spread(b: Builder, index: Value, sizes: Sizes, dim: int) -> Value:
     """A vector of indices, laid along one dimension."""
-    return b.view(index, sizes, [int(i == dim % len(sizes)) for i in range(len(sizes))])
+    return b.view(index, sizes, [int(dim in (i, i - len(sizes))) for i in range(len(sizes))])
 
 
 @lowers(aten.embedding.default)
@@ -88,7 +97,7 @@ def _gather_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, **spa
 @lowers(aten.index_copy.default)
 def _index_copy(b: Builder, out: Fake, x: Value, dim: int, index: Value, rows: Value) -> Value:
     rows = b.reshape(rows, rows.sizes or [1])
-    return _scatter(b, x, rows, _along(x, dim, _spread(b, index, rows.sizes, dim)))
+    return scatter(b, x, rows, _along(x, dim, _spread(b, index, rows.sizes, dim)))
 
 
 @lowers(aten.scatter.src, aten.scatter.value)
@@ -100,7 +109,7 @@ def _scatter_along(
         updates = b.view(new, sizes, get_row_major_strides(new.sizes))
     else:
         updates = b.constant(new, x.dtype, sizes)
-    return _scatter(b, x, updates, _along(x, dim, index))
+    return scatter(b, x, updates, _along(x, dim, index))
 
 
 def _plan_indexing(
@@ -133,7 +142,7 @@ def _index(b: Builder, out: Fake, x: Value, indices: Sequence[Value | None]) -> 
     return _gather(b, x, *_plan_indexing(b, x, indices))
 
 
-@lowers(aten.index_put.default)
+@lowers(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(
     b: Builder,
     out: Fake,
@@ -144,9 +153,16 @@ def _index_put(
 ) -> Value:
     if accumulate:
         raise UnsupportedError("xopt does not accumulate by index")
+    *skipped, mask = indices
+    if mask and mask.dtype == torch.bool and not any(skipped) and not new.sizes:
+        trailing = len(x.sizes) - len(skipped) - len(mask.sizes)
+        if list(mask.sizes) != list(x.sizes[len(skipped) : len(x.sizes) - trailing]):
+            raise UnsupportedError("the mask does not have the sizes of what it indexes")
+        mask = b.expand(b.reshape(mask, [*mask.sizes, *[1] * trailing]), x.sizes)
+        return b.select(mask, b.operand(new, x.dtype, x.sizes), x)
     sizes, selectors = _plan_indexing(b, x, indices)
     new = b.reshape(new, new.sizes[max(len(new.sizes) - len(sizes), 0) :])
-    return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
+    return scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
 
 
 @lowers(aten.index_fill)
@@ -155,7 +171,7 @@ def _index_fill(
 ) -> Value:
     x = b.reshape(x, x.sizes or [1])
     sizes, selectors = _plan_indexing(b, x, [*[None] * (dim % len(x.sizes)), index])
-    return _scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
+    return scatter(b, x, b.operand(new, x.dtype, sizes), selectors)
 
 
 def _write_view(view: Any, b: Builder, out: Fake, x: Value, new: Value, *args: Any) -> Value:
@@ -166,6 +182,30 @@ def _write_view(view: Any, b: Builder, out: Fake, x: Value, new: Value, *args: A
 
 for _scatter_op, _view in WRITE_BACKS.items():
     lowers(_scatter_op)(functools.partial(_write_view, _view))
+
+
+@lowers(aten.flip.default)
+def _flip(b: Builder, out: Fake, x: Value, dims: Sequence[int]) -> Value:
+    strides, offset = get_row_major_strides(x.sizes), 0
+    for dim in dims if x.sizes else []:
+        offset += (x.sizes[dim] - 1) * strides[dim]
+        strides[dim] = -strides[dim]
+    return b.view(x, x.sizes, strides, offset)
+
+
+@lowers(aten.roll.default)
+def _roll(b: Builder, out: Fake, x: Value, shifts: Sizes, dims: Sequence[int] = ()) -> Value:
+    if out.numel() == 0:
+        return x
+    if not dims:
+        x, dims = b.reshape(x, [out.numel()]), [0]
+    for shift, dim in zip(shifts, dims, strict=True):
+        dim %= len(x.sizes)
+        size, strides = x.sizes[dim], get_row_major_strides(x.sizes)
+        moved = f"((d{dim} + {b.spell([-shift % size])}) mod {b.spell([size])})"
+        others = b.spell_position([*strides[:dim], 0, *strides[dim + 1 :]])
+        x = b.view_at(x, x.sizes, f"{moved} * {b.spell([strides[dim]])} + {others}")
+    return x
 
 
 @lowers(aten.cat.default)

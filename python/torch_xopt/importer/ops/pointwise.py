@@ -5,8 +5,16 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Scalar, UnsupportedError, Value
-from ..lowering import aten, lowers
+from ..builder import (
+    Builder,
+    Scalar,
+    UnsupportedError,
+    Value,
+    get_compute_type,
+    join_names,
+    join_types,
+)
+from ..lowering import aten, describe, lowers
 
 Operand = Value | Scalar
 Fake = torch.Tensor
@@ -27,7 +35,7 @@ def _promote_keeping_scalars(b: Builder, out: Fake, *operands: Operand) -> list[
     if not out.dtype.is_floating_point or all(isinstance(x, Value) for x in operands):
         return _promote(b, out, out.dtype, *operands)
     rounded = [b.cast(x, out.dtype) if isinstance(x, Value) else x for x in operands]
-    return [b.operand(x, torch.float32, out.shape) for x in rounded]
+    return [b.operand(x, get_compute_type(out.dtype), out.shape) for x in rounded]
 
 
 def _arith(b: Builder, for_floats: str, for_integers: str, *operands: Value) -> Value:
@@ -83,12 +91,24 @@ def _has_wrong_sign(b: Builder, rest: Value, divisor: Value) -> Value:
     return b.apply("arith.andi", b.apply("arith.xori", *signs), b.cast(rest, torch.bool))
 
 
+def _divide_down(x: Fake, y: Fake) -> Fake:
+    """Python's `//`. The floor of `x / y` would be one too high where that rounds up."""
+    rest = torch.fmod(x, y)
+    quotient = (x - rest) / y
+    quotient = torch.where((rest != 0) & ((y < 0) != (rest < 0)), quotient - 1, quotient)
+    floor = quotient.floor()
+    floor = torch.where(quotient - floor > 0.5, floor + 1, floor)
+    return torch.where(y == 0, x / y, floor.where(quotient != 0, quotient.copysign(x / y)))
+
+
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _div(b: Builder, out: Fake, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return b.apply("arith.divf", *_promote_keeping_scalars(b, out, x, y))
     if out.dtype.is_floating_point:
-        raise UnsupportedError("xopt rounds only quotients of integers")
+        divide = _divide_down if rounding_mode == "floor" else lambda x, y: (x / y).trunc()
+        rounded: Value = describe(b, divide, *_promote_keeping_scalars(b, out, x, y))
+        return rounded
     lhs, rhs = _promote_for_division(b, out, x, y)
     quotient = b.apply("arith.divsi", lhs, rhs)
     if rounding_mode == "trunc":
@@ -121,7 +141,7 @@ def _neg(b: Builder, out: Fake, x: Value) -> Value:
 def _abs(b: Builder, out: Fake, x: Value) -> Value:
     if x.dtype.is_floating_point:
         return b.apply("math.absf", x)
-    return x if x.dtype == torch.uint8 else b.apply("arith.maxsi", x, _neg(b, out, x))
+    return x if not x.dtype.is_signed else b.apply("arith.maxsi", x, _neg(b, out, x))
 
 
 @lowers(aten.maximum.default, aten.clamp_min)
@@ -134,43 +154,80 @@ def _minimum(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
     return _arith(b, "minimumf", "minsi", *_promote(b, out, out.dtype, x, y))
 
 
+@lowers(aten.fmax.default)
+def _fmax(b: Builder, out: Fake, x: Value, y: Value) -> Value:
+    return _arith(b, "maxnumf", "maxsi", *_promote(b, out, out.dtype, x, y))
+
+
+@lowers(aten.fmin.default)
+def _fmin(b: Builder, out: Fake, x: Value, y: Value) -> Value:
+    return _arith(b, "minnumf", "minsi", *_promote(b, out, out.dtype, x, y))
+
+
+def _raise_to(b: Builder, base: Value, exponent: int) -> Value:
+    if exponent < 2:
+        return base if exponent else b.constant(1, base.dtype, base.sizes)
+    root = _raise_to(b, base, exponent // 2)
+    square = _arith(b, "mulf", "muli", root, root)
+    return _arith(b, "mulf", "muli", square, base) if exponent % 2 else square
+
+
 @lowers(aten.pow)
 def _pow(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
     if isinstance(x, Value) and isinstance(y, int | float):
         (base,) = _promote(b, out, out.dtype, x)
-        if y in (1, 2, 3):
-            return functools.reduce(functools.partial(_arith, b, "mulf", "muli"), [base] * int(y))
+        if y in (0, 1, 2, 3) or (y > 0 and not out.dtype.is_floating_point):
+            return _raise_to(b, base, int(y))
+        if y in (-1, -2) and out.dtype.is_floating_point:
+            return b.apply("arith.divf", _raise_to(b, base, 0), _raise_to(b, base, int(-y)))
         if y in (0.5, -0.5):
             return b.apply("math.sqrt" if y > 0 else "math.rsqrt", base)
     if not out.dtype.is_floating_point:
-        raise UnsupportedError("xopt has only small powers of integers")
+        raise UnsupportedError("xopt raises integers only to a fixed power")
     return b.apply("math.powf", *_promote(b, out, out.dtype, x, y))
 
 
-def _math(name: str, b: Builder, out: Fake, x: Value) -> Value:
+def _math(name: str, b: Builder, out: Fake, x: Value, *others: Operand) -> Value:
     # An integer result means rounding an integer.
-    return b.apply(f"math.{name}", b.cast(x, out.dtype)) if out.dtype.is_floating_point else x
+    if not out.dtype.is_floating_point:
+        return x
+    return b.apply(f"math.{name}", *_promote(b, out, out.dtype, x, *others))
 
 
-for _name in [
-    "ceil",
-    "cos",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "log",
-    "log1p",
-    "log2",
-    "rsqrt",
-    "sin",
-    "sqrt",
-    "tanh",
-    "trunc",
-]:
+def _special(name: str, b: Builder, out: Fake, *operands: Value) -> Value:
+    values = _promote(b, out, out.dtype, *operands)
+    text = f"xopt.special {name} {join_names(values)} : ({join_types(values)}) ->"
+    return b.emit(out.dtype, out.shape, text)
+
+
+_MATH = """
+    acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log10
+    log1p log2 rsqrt sin sinh sqrt tan tanh trunc
+"""
+for _name in _MATH.split():
     lowers(getattr(aten, _name).default)(functools.partial(_math, _name))
 lowers(aten.round.default)(functools.partial(_math, "roundeven"))
+lowers(aten.copysign.Tensor, aten.copysign.Scalar)(functools.partial(_math, "copysign"))
+for _name in ("erfinv", "hypot", "lgamma"):
+    lowers(getattr(aten, _name).default)(functools.partial(_special, _name))
+
+
+@lowers(aten.signbit.default)
+def _signbit(b: Builder, out: Fake, x: Value) -> Value:
+    bits = b.bitcast(x) if x.dtype.is_floating_point else b.cast(x, torch.int64)
+    return b.compare("arith.cmpi slt", bits, b.constant(0, bits.dtype, bits.sizes))
+
+
+@lowers(aten.nextafter.default)
+def _nextafter(b: Builder, out: Fake, x: Value, y: Value) -> Value:
+    def step(x: Fake, y: Fake, bits: Fake, towards: Fake) -> Fake:
+        least = (towards & torch.iinfo(bits.dtype).min) + 1
+        return least.where(x == 0, torch.where((x < y) == (x > 0), bits + 1, bits - 1))
+
+    x, y = _promote(b, out, out.dtype, x, y)
+    moved = b.bitcast(describe(b, step, x, y, b.bitcast(x), b.bitcast(y)), out.dtype)
+    moved = b.select(b.compare("arith.cmpf oeq", x, y), y, moved)
+    return b.select(b.compare("arith.cmpf uno", x, y), b.apply("arith.addf", x, y), moved)
 
 
 def _comparison(predicates: tuple[str, str], b: Builder, out: Fake, x: Value, y: Operand) -> Value:
@@ -203,6 +260,23 @@ for _name in ("and", "or", "xor"):
     lowers(*_ops)(functools.partial(_bitwise, _name))
 
 
+def _shift(is_left: bool, b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
+    """A count that is negative or too large shifts every bit out. LLVM leaves that undefined."""
+    value, count = _promote(b, out, out.dtype, x, y)
+    last = b.constant(8 * value.dtype.itemsize - 1, value.dtype, value.sizes)
+    safe = b.apply("arith.minui", count, last)
+    if not is_left:
+        return b.apply("arith.shrsi", value, safe)
+    zero = b.constant(0, value.dtype, value.sizes)
+    return b.select(
+        b.compare("arith.cmpi eq", safe, count), b.apply("arith.shli", value, safe), zero
+    )
+
+
+lowers(aten.bitwise_left_shift, aten.__lshift__)(functools.partial(_shift, True))
+lowers(aten.bitwise_right_shift, aten.__rshift__)(functools.partial(_shift, False))
+
+
 @lowers(aten.bitwise_not.default, aten.logical_not.default)
 def _not(b: Builder, out: Fake, x: Value) -> Value:
     return _bitwise("xor", b, out, x, 255 if out.dtype == torch.uint8 else -1)
@@ -219,7 +293,13 @@ def _masked_fill(b: Builder, out: Fake, x: Value, mask: Value, value: Operand) -
     return _where(b, out, mask, value, x)
 
 
-@lowers(aten._to_copy, aten.clone, aten.lift_fresh_copy, torch.ops.prims.convert_element_type)
+@lowers(
+    aten._to_copy,
+    aten.clone,
+    aten.lift_fresh_copy,
+    aten._conj_physical,
+    torch.ops.prims.convert_element_type,
+)
 def _convert(b: Builder, out: Fake, x: Value, *args: Any, **kwargs: Any) -> Value:
     return b.cast(x, out.dtype)
 

@@ -7,7 +7,7 @@ from ..lowering import aten, lowers
 
 
 def _multiply(b: Builder, lhs: Value, rhs: Value, dtype: torch.dtype) -> Value:
-    if not lhs.dtype.is_floating_point or lhs.dtype != rhs.dtype:
+    if lhs.dtype not in (torch.float32, torch.float16, torch.bfloat16) or lhs.dtype != rhs.dtype:
         raise UnsupportedError(f"xopt does not multiply {lhs.dtype} by {rhs.dtype} matrices")
     rhs = b.reshape(rhs, [*lhs.sizes[:-2], lhs.sizes[-1], rhs.sizes[-1]])
     text = f"xopt.matmul {lhs.name}, {rhs.name} : {lhs.type}, {rhs.type} to"
