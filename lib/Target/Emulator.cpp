@@ -105,6 +105,8 @@ public:
       else if (auto *atomic = dyn_cast<AtomicRMWInst>(op))
         checkAccess(op, atomic->getPointerOperand(), atomic->getType(),
                     atomic->getAlign());
+      else if (isa<FPExtInst>(op) && op->getOperand(0)->getType()->isBFloatTy())
+        extendByShifting(op);
       else if (isa<UnreachableInst>(op))
         ReplaceInstWithInst(op, ReturnInst::Create(b.getContext()));
       else if (auto *call = dyn_cast<CallInst>(op))
@@ -134,6 +136,14 @@ private:
         b.CreateBitOrPointerCast(b.CreateExtractValue(parameter, 0), type);
     bytes[value] = b.CreateExtractValue(parameter, 1);
     return value;
+  }
+
+  /// LLVM 22 for x86 can lose the sign of a bf16 that it both extends and reads
+  /// as bits.
+  void extendByShifting(Instruction *op) {
+    Value *bits = b.CreateBitCast(op->getOperand(0), b.getInt16Ty());
+    bits = b.CreateShl(b.CreateZExt(bits, b.getInt32Ty()), 16);
+    op->replaceAllUsesWith(b.CreateBitCast(bits, b.getFloatTy()));
   }
 
   /// An access must be aligned, and lie in the buffer that it starts from.
