@@ -3,6 +3,7 @@
 xopt_add_library(XoptSupport
   Support/IndexSpace.cpp
   Support/Polynomial.cpp
+  Support/Runs.cpp
   LINK MLIRIR)
 target_precompile_headers(XoptSupport PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h>
@@ -31,6 +32,7 @@ xopt_add_library(XoptAnalysis
   Analysis/MatvecSchedule.cpp
   Analysis/Program.cpp
   Analysis/Reads.cpp
+  Analysis/RowSchedule.cpp
   Analysis/Schedule.cpp
   LINK XoptDialect MLIRFuncDialect MLIRMathDialect)
 
@@ -80,7 +82,6 @@ xopt_add_library(XoptKernels
   Kernels/OpMeanings.cpp
   Kernels/RowPass.cpp
   Kernels/Rows.cpp
-  Kernels/Runs.cpp
   Kernels/Team.cpp
   Kernels/TensorCores.cpp
   LINK XoptAnalysis MLIRControlFlowDialect MLIRGPUDialect MLIRNVVMDialect MLIRPass MLIRSCFDialect)

@@ -37,52 +37,12 @@ std::optional<int64_t> xopt::getMostRows(Operation *op) {
   return bound.getValue().getLimitedValue(std::numeric_limits<int64_t>::max());
 }
 
-bool xopt::hasLongRows(Operation *op) {
-  // A block passes over so many columns in the time that a few launches take.
-  constexpr int64_t kFewRows = 64, kManyColumns = 1 << 15;
-  AffineExpr columns = getSizes(op->getOperand(0)).back();
-  std::optional<int64_t> rows = getMostRows(op);
-  return rows && *rows <= kFewRows &&
-         (estimate(columns) > kManyColumns ||
-          (getRows(op) == 1 && !asConstant(columns)));
-}
-
 bool xopt::repeatsLittle(const Kernel &kernel, const Trace &trace) {
   return llvm::none_of(trace.positions, [&](const auto &entry) {
     return kernel.computes(entry.first) &&
            !isFree(entry.first.getDefiningOp()) &&
            entry.second.size() > kMaxPositions;
   });
-}
-
-LogicalResult xopt::traceRowOps(const Kernel &kernel, IndexSpace &space,
-                                Trace &trace, RowSchedule &schedule,
-                                AffineExpr row, AffineExpr column) {
-  auto rowOps = llvm::filter_to_vector(kernel.ops, isRowOp);
-  llvm::sort(rowOps,
-             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
-  for (Operation *op : rowOps) {
-    auto positions = trace.positions.lookup(op->getResult(0));
-    if (positions.empty())
-      continue;
-    Value input = op->getOperand(0);
-    Exprs sizes = getSizes(input);
-    if (sizes.pop_back_val() != schedule.columns ||
-        product(op->getContext(), sizes) != schedule.rows)
-      return failure();
-    AffineExpr own = space.simplify(row * schedule.columns + column);
-    for (AffineExpr position : positions)
-      if (getRow(space, op, position) != space.simplify(row) ||
-          (isa<ScanOp>(op) && (position != own || schedule.columns == 1)))
-        return failure();
-    // Scans run in the last pass, so only another scan can follow one.
-    if (!isa<ScanOp>(op) &&
-        llvm::any_of(kernel.findRowOps(input), llvm::IsaPred<ScanOp>))
-      return failure();
-    trace.visit({input, own});
-    schedule.rowOps.insert(schedule.rowOps.begin(), op);
-  }
-  return success();
 }
 
 /// The distance of a rotary embedding that is computed in step with the roots.
@@ -120,51 +80,11 @@ static std::optional<Schedule> traceMap(const Kernel &kernel, IndexSpace &space,
   return MapSchedule{count, distance};
 }
 
-static std::optional<Schedule> traceRows(const Kernel &kernel,
-                                         IndexSpace &space, Trace &trace,
-                                         Operation *someRowOp) {
-  Value input = someRowOp->getOperand(0);
-  Exprs sizes = getSizes(input);
-  AffineExpr columns = sizes.pop_back_val();
-  RowSchedule schedule{product(input.getContext(), sizes), columns, {}};
-  AffineExpr row = space.addDim(schedule.rows), column = space.addDim(columns);
-  for (Value root : kernel.roots) {
-    AffineExpr count = getNumElements(getDomain(root));
-    if (count == schedule.rows)
-      trace.visitRoot(root, space.simplify(row));
-    else if (count == getNumElements(input))
-      trace.visitRoot(root, space.simplify(row * columns + column));
-    else
-      return std::nullopt;
-  }
-  if (failed(traceRowOps(kernel, space, trace, schedule, row, column)))
-    return std::nullopt;
-
-  auto needsTotal = [&](Value value) {
-    return !kernel.findRowOps(value).empty();
-  };
-  bool onlyReduces = llvm::all_of(schedule.rowOps, llvm::IsaPred<ReduceOp>);
-  schedule.isOnePass =
-      onlyReduces &&
-      llvm::none_of(
-          schedule.rowOps,
-          [&](Operation *op) { return needsTotal(op->getOperand(0)); }) &&
-      llvm::none_of(kernel.roots, [&](Value root) {
-        return getNumElements(getDomain(root)) != schedule.rows &&
-               needsTotal(root);
-      });
-  // Each pass over long rows is better off as a kernel that fills the chip.
-  if (onlyReduces && !schedule.isOnePass &&
-      llvm::any_of(schedule.rowOps, hasLongRows))
-    return std::nullopt;
-  return schedule;
-}
-
 static std::optional<Schedule> traceMapOrRows(const Kernel &kernel,
                                               IndexSpace &space, Trace &trace) {
-  const auto *rowOp = llvm::find_if(kernel.ops, isRowOp);
-  return rowOp == kernel.ops.end() ? traceMap(kernel, space, trace)
-                                   : traceRows(kernel, space, trace, *rowOp);
+  if (llvm::none_of(kernel.ops, isRowOp))
+    return traceMap(kernel, space, trace);
+  return traceRows(kernel, space, trace);
 }
 
 /// A scatter writes straight to memory, so the kernel cannot use its result or
@@ -270,7 +190,7 @@ bool xopt::canOverwrite(const Kernel &kernel, Value input, Value root) {
   }
   // A whole team reads what belongs to a row, and one of its threads stores it.
   if (auto *rows = std::get_if<RowSchedule>(&*schedule);
-      rows && getNumElements(getDomain(root)) == rows->rows)
+      rows && rows->isPerRow(root))
     return false;
   (void)traceMapOrRows(kernel, space, trace);
   return readsOnlyStored(trace, input, root);

@@ -10,10 +10,15 @@ namespace mlir::xopt {
 bool repeatsLittle(const Kernel &kernel, const Trace &trace);
 
 /// Extends a trace of row `row` by the input of each row op that it reaches,
-/// and adds those ops to `schedule`. Fails if one needs any other row.
+/// and adds those ops to `schedule`. Fails if one needs any other row,
+/// unless it is a norm that needs one other and `mayMoveRows`.
 LogicalResult traceRowOps(const Kernel &kernel, IndexSpace &space, Trace &trace,
                           RowSchedule &schedule, AffineExpr row,
-                          AffineExpr column);
+                          AffineExpr column, bool mayMoveRows = false);
+
+/// For a kernel that has a row op, in a space that has no dim yet.
+std::optional<RowSchedule> traceRows(const Kernel &kernel, IndexSpace &space,
+                                     Trace &trace);
 
 std::optional<MatvecSchedule> getMatvecSchedule(const Kernel &kernel,
                                                 ArrayRef<MatmulOp> products);

@@ -2,8 +2,8 @@
 
 #include "Evaluator.h"
 
-#include "Runs.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "xopt/Support/Runs.h"
 #include "llvm/ADT/ScopeExit.h"
 
 using namespace mlir;

@@ -1,8 +1,8 @@
 // The map family: each thread computes one chunk of every root.
 
 #include "Families.h"
-#include "Runs.h"
 #include "Team.h"
+#include "xopt/Support/Runs.h"
 
 using namespace mlir;
 using namespace mlir::xopt;

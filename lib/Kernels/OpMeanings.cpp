@@ -102,6 +102,13 @@ Value xopt::applyElementwise(KernelBuilder &b, Operation *op,
     return b.round(b.round(wide[0], b.getF32Type()), type);
   if (isa<arith::ExtFOp>(op))
     return wide[0];
+  // Lanes with one divisor then share its reciprocal.
+  if (auto divide = dyn_cast<arith::DivFOp>(op);
+      divide &&
+      bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::arcp)) {
+    Value one = b.identity(ReduceKind::Product, wide[1].getType());
+    return b.round(b.mul(wide[0], b.div(one, wide[1])), type);
+  }
   if (auto special = dyn_cast<SpecialOp>(op))
     return b.round(callSpecial(b, special, wide), type);
   // libdevice's square root is approximate; eager's is correctly rounded.

@@ -28,6 +28,8 @@ RowPass::RowPass(KernelBuilder &b, Team &team, const RowSchedule &schedule,
 }
 
 AffineExpr RowPass::getSteps(const Span &span) {
+  if (span.count == 0)
+    return span.count;
   return b.space.simplify(
       team.getSteps(span.count, span.width).ceilDiv(share.parts));
 }
@@ -38,18 +40,22 @@ RowPass::getTiles(const Span &span, AffineExpr firstStep, int64_t steps) {
   for (AffineExpr step : b.consecutive(firstStep, steps)) {
     Chunk chunk =
         team.getChunk(step * share.parts + share.part, span.count, span.width);
-    Tile &tile = tiles.emplace_back(Tile{{}, chunk.active});
-    for (AffineExpr row : rows) {
-      for (AffineExpr column : chunk.columns) {
-        column = span.first + column;
-        if (share.getColumn)
-          column = share.getColumn(column);
-        tile.positions.push_back(
-            b.space.simplify(row * schedule.columns + column));
-      }
+    for (AffineExpr &column : chunk.columns) {
+      column = span.first + column;
+      if (share.getColumn)
+        column = share.getColumn(column);
     }
+    tiles.push_back({chunk.columns, getPositions(chunk.columns), chunk.active});
   }
   return tiles;
+}
+
+Exprs RowPass::getPositions(const Exprs &columns, AffineExpr order) {
+  Exprs positions;
+  for (AffineExpr row : rows)
+    for (AffineExpr column : columns)
+      positions.push_back(schedule.getPosition(b.space, row, column, order));
+  return positions;
 }
 
 Lanes RowPass::fold(const Lanes &initial,
@@ -87,7 +93,8 @@ SmallVector<Lanes> RowPass::accumulate(Evaluator &evaluator,
     for (auto [index, op] : llvm::enumerate(ops)) {
       ReduceKind kind = Evaluator::getRowKind(op);
       for (const Tile &tile : batch) {
-        Lanes terms = evaluator.getRowTerms(op, tile.positions);
+        Lanes terms = evaluator.getRowTerms(
+            op, getPositions(tile.columns, schedule.inputOrders.lookup(op)));
         size_t width = terms.size() / rows.size();
         for (size_t row = 0; row < rows.size(); ++row) {
           Value chunk = terms[row * width];
@@ -113,8 +120,9 @@ void RowPass::reduce(Evaluator &evaluator) {
   SmallVector<Operation *> pass;
   auto finish = [&] {
     for (auto [op, totals] : llvm::zip(pass, accumulate(evaluator, pass)))
-      evaluator.defineRow(op, rows[0],
-                          team.reduce(Evaluator::getRowKind(op), totals)[0]);
+      for (auto [row, total] :
+           llvm::zip(rows, team.reduce(Evaluator::getRowKind(op), totals)))
+        evaluator.defineRow(op, row, total);
     pass.clear();
   };
   for (Operation *op : schedule.rowOps) {
@@ -129,29 +137,36 @@ void RowPass::reduce(Evaluator &evaluator) {
     finish();
 }
 
-/// Defines the batch's elements of `op`. `carry` is the total of the columns
-/// before the batch, and the result that of those before the next.
-Value RowPass::scan(Evaluator &evaluator, ScanOp op, Batch batch, Value carry) {
+/// Defines the batch's elements of `op`. `carries` has each row's total of the
+/// columns before the batch, and afterwards of those before the next.
+void RowPass::scan(Evaluator &evaluator, ScanOp op, Batch batch,
+                   MutableArrayRef<Value> carries) {
   ReduceKind kind = op.getKind();
+  // One of each for each row of each tile.
+  SmallVector<ArrayRef<AffineExpr>> chunks;
   SmallVector<Lanes> prefixes;
   Lanes totals;
   for (const Tile &tile : batch) {
-    Lanes &prefix =
-        prefixes.emplace_back(evaluator.getRowTerms(op, tile.positions));
-    for (size_t i = 1; i < prefix.size(); ++i)
-      prefix[i] = b.combine(kind, prefix[i - 1], prefix[i]);
-    totals.push_back(b.select(tile.active, prefix.back(),
-                              b.identity(kind, carry.getType())));
+    Lanes terms = evaluator.getRowTerms(op, tile.positions);
+    size_t width = tile.columns.size();
+    for (size_t start = 0; start < terms.size(); start += width) {
+      chunks.push_back(ArrayRef(tile.positions).slice(start, width));
+      Lanes &prefix =
+          prefixes.emplace_back(ArrayRef(terms).slice(start, width));
+      for (size_t i = 1; i < width; ++i)
+        prefix[i] = b.combine(kind, prefix[i - 1], prefix[i]);
+      totals.push_back(b.select(tile.active, prefix.back(),
+                                b.identity(kind, terms[0].getType())));
+    }
   }
   Team::Scan scanned = team.scan(kind, totals);
-  for (auto [tile, prefix, earlier, total] :
-       llvm::zip(batch, prefixes, scanned.earlier, scanned.totals)) {
-    Value before = b.combine(kind, carry, earlier);
-    for (auto [position, value] : llvm::zip(tile.positions, prefix))
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    Value &carry = carries[i % rows.size()];
+    Value before = b.combine(kind, carry, scanned.earlier[i]);
+    for (auto [position, value] : llvm::zip(chunks[i], prefixes[i]))
       evaluator.define({op, position}, b.combine(kind, before, value));
-    carry = b.combine(kind, carry, total);
+    carry = b.combine(kind, carry, scanned.totals[i]);
   }
-  return carry;
 }
 
 void RowPass::store(Evaluator &evaluator, ArrayRef<Value> roots, Value isLive,
@@ -159,7 +174,9 @@ void RowPass::store(Evaluator &evaluator, ArrayRef<Value> roots, Value isLive,
   SmallVector<Evaluator::Store> stores;
   for (const Tile &tile : batch)
     for (Value root : roots)
-      stores.push_back({root, tile.positions, b.both(isLive, tile.active)});
+      stores.push_back(
+          {root, getPositions(tile.columns, schedule.rootOrders.lookup(root)),
+           b.both(isLive, tile.active)});
   evaluator.store(stores);
 }
 
@@ -169,12 +186,14 @@ void RowPass::store(Evaluator &evaluator, ArrayRef<Value> roots, Value isLive) {
   for (Operation *op : schedule.rowOps) {
     if (auto typed = dyn_cast<ScanOp>(op)) {
       scans.push_back(typed);
-      initial.push_back(b.identity(typed.getKind(), Evaluator::getRowType(op)));
+      initial.append(rows.size(),
+                     b.identity(typed.getKind(), Evaluator::getRowType(op)));
     }
   }
   fold(initial, [&](Batch batch, Lanes carries) {
-    for (auto [op, carry] : llvm::zip(scans, carries))
-      carry = scan(evaluator, op, batch, carry);
+    for (auto [index, op] : llvm::enumerate(scans))
+      scan(evaluator, op, batch,
+           MutableArrayRef(carries).slice(index * rows.size(), rows.size()));
     store(evaluator, roots, isLive, batch);
     // The next batch's scans use the same shared memory.
     if (!scans.empty() && unrolled.empty() && team.spansWarps())

@@ -23,14 +23,14 @@ public:
 
   /// A thread's elements of one step, row by row, and whether they count.
   struct Tile {
-    Exprs positions;
+    Exprs columns, positions;
     Value active;
   };
   /// Tiles whose loads can all be in flight at once.
   using Batch = ArrayRef<Tile>;
 
-  /// Only a schedule of one pass may have several rows, a share, or a `width`
-  /// that does not divide the columns.
+  /// Only a schedule of one pass may have a share, or a `width` that does not
+  /// divide the columns. One with a norm takes only one row.
   RowPass(KernelBuilder &b, Team &team, const RowSchedule &schedule,
           ArrayRef<AffineExpr> rows, int64_t width, RowShare share = {});
 
@@ -64,9 +64,11 @@ private:
   AffineExpr getSteps(const Span &span);
   SmallVector<Tile> getTiles(const Span &span, AffineExpr firstStep,
                              int64_t steps);
+  Exprs getPositions(const Exprs &columns, AffineExpr order = nullptr);
   Lanes fold(const Lanes &initial,
              function_ref<Lanes(Batch, const Lanes &)> body);
-  Value scan(Evaluator &evaluator, ScanOp op, Batch batch, Value carry);
+  void scan(Evaluator &evaluator, ScanOp op, Batch batch,
+            MutableArrayRef<Value> carries);
 
   KernelBuilder &b;
   Team &team;

@@ -5,7 +5,7 @@
 #include "Families.h"
 #include "Int.h"
 #include "RowPass.h"
-#include "Runs.h"
+#include "xopt/Support/Runs.h"
 
 using namespace mlir;
 using namespace mlir::xopt;
@@ -27,10 +27,8 @@ public:
   RowsEmitter(KernelContext context, const RowSchedule &schedule)
       : b(context.b), evaluator(context.evaluator),
         multiprocessors(context.options.multiprocessors), schedule(schedule) {
-    for (Value root : evaluator.getKernel().roots) {
-      bool isPerRow = getNumElements(getDomain(root)) == schedule.rows;
-      (isPerRow ? perRow : perElement).push_back(root);
-    }
+    for (Value root : evaluator.getKernel().roots)
+      (schedule.isPerRow(root) ? perRow : perElement).push_back(root);
   }
 
   void emit();
@@ -38,15 +36,15 @@ public:
 private:
   Tiling chooseTiling();
   Tiling tileAlong(std::optional<Run> order);
-  Tiling tileAcross(Run run);
+  Tiling tileAcross(Run run, bool isAlsoAlong);
   AffineExpr chooseParts(AffineExpr groups, AffineExpr steps);
   void combine(Team &team, SmallVector<Lanes> &totals);
   Value merge(Team &team, SmallVector<Lanes> &totals, AffineExpr groups,
               AffineExpr group, const RowShare &share);
   void storeRows(Team &team, const Exprs &rows, Value isLive);
 
-  /// Enough blocks that each multiprocessor always has loads in flight.
-  int64_t getWantedBlocks() const { return 4 * multiprocessors; }
+  /// Blocks enough to keep loads in flight, whose registers all fit at once.
+  int64_t getWantedBlocks() const { return 3 * multiprocessors; }
 
   KernelBuilder &b;
   Evaluator &evaluator;
@@ -62,8 +60,13 @@ Tiling RowsEmitter::chooseTiling() {
   AffineExpr column = space.addDim(schedule.columns);
   Trace trace(evaluator.getKernel(), space);
   for (Operation *op : schedule.rowOps)
-    trace.visit(
-        {op->getOperand(0), space.simplify(row * schedule.columns + column)});
+    trace.visit({op->getOperand(0),
+                 schedule.getPosition(space, row, column,
+                                      schedule.inputOrders.lookup(op))});
+  for (Value root : perElement)
+    trace.visitRoot(root,
+                    schedule.getPosition(space, row, column,
+                                         schedule.rootOrders.lookup(root)));
 
   SmallVector<Run> across, along, shuffled;
   for (AffineExpr offset : evaluator.getOffsets(space, trace)) {
@@ -76,8 +79,8 @@ Tiling RowsEmitter::chooseTiling() {
              run->step == 1)
       across.push_back(*run);
   }
-  if (across.size() > along.size() + shuffled.size())
-    return tileAcross(across.front());
+  if (!across.empty() && across.size() >= along.size() + shuffled.size())
+    return tileAcross(across.front(), !along.empty());
   bool reorders = shuffled.size() > along.size() && schedule.isOnePass &&
                   perElement.empty();
   return tileAlong(reorders ? std::optional(shuffled.front()) : std::nullopt);
@@ -104,18 +107,23 @@ Tiling RowsEmitter::tileAlong(std::optional<Run> order) {
   return {.teamSize = size, .width = width, .order = order};
 }
 
-Tiling RowsEmitter::tileAcross(Run run) {
-  constexpr int64_t kColumnsPerThread = 8, kLeastTeams = 16;
+Tiling RowsEmitter::tileAcross(Run run, bool isAlsoAlong) {
+  // A warp should take a cache line at a time, and must take a sector.
+  constexpr int64_t kColumnsPerThread = 4, kMostTeams = 16, kSector = 2;
   Tiling tiling{.isAcross = true};
   int64_t most = evaluator.getVectorWidth();
-  if (schedule.isOnePass)
+  if (llvm::none_of(schedule.rowOps, llvm::IsaPred<RmsNormOp>))
     tiling.height = fitWidth(most, run.length);
-  if (!perElement.empty())
+  if (isAlsoAlong)
     tiling.width = fitWidth(
         std::clamp<int64_t>(RowPass::kMostHeld / tiling.height, 1, most),
         schedule.columns);
-  int64_t teams = fitThreads(estimate(schedule.rows) / tiling.height,
-                             tiling.height > 1 ? kLeastTeams : kWarpThreads);
+  int64_t teams = estimate(schedule.rows) / tiling.height;
+  // Blocks that cannot share rows have to take fewer each.
+  if (!schedule.isOnePass)
+    teams = std::min(teams, std::max(teams / multiprocessors / 2,
+                                     kSector * most / tiling.height));
+  teams = fitThreads(teams, tiling.height > 1 ? kMostTeams : kWarpThreads);
   tiling.teamSize = fitThreads(estimate(schedule.columns) / kColumnsPerThread,
                                kBlockThreads / teams);
   return tiling;
@@ -132,23 +140,17 @@ AffineExpr RowsEmitter::chooseParts(AffineExpr groups, AffineExpr steps) {
   // An expression has no `min`. This harmonic sum of `wanted / groups` and
   // `steps / kLeastSteps` is below both, and at least half of the lesser.
   steps = b.space.simplify(steps.floorDiv(kMergeSteps) * kMergeSteps);
-  return b.space.simplify(
+  AffineExpr parts = b.space.simplify(
       (steps * wanted).floorDiv(steps * groups + kLeastSteps * wanted) + 1);
+  // A few blocks too many would wait for all the others.
+  bool isOver = asConstant(b.space.simplify(parts * groups)) > wanted;
+  return isOver && parts != 1 ? parts - 1 : parts;
 }
 
 /// Turns each thread's totals into its team's.
 void RowsEmitter::combine(Team &team, SmallVector<Lanes> &totals) {
-  for (auto [op, lanes] : llvm::zip(schedule.rowOps, totals)) {
-    ReduceKind kind = Evaluator::getRowKind(op);
-    if (lanes.size() == 1 || !team.spansWarps()) {
-      lanes = team.reduce(kind, lanes);
-      continue;
-    }
-    // Several rows' totals for each op would not all fit shared memory.
-    Lanes &own = lanes;
-    b.withSharedScope([&] { own = team.reduce(kind, own); });
-    b.barrier();
-  }
+  for (auto [op, lanes] : llvm::zip(schedule.rowOps, totals))
+    lanes = team.reduce(Evaluator::getRowKind(op), lanes);
 }
 
 /// Turns a block's totals into those of whole rows, in the one block of each

@@ -28,17 +28,26 @@ Chunk Team::getChunk(AffineExpr step, AffineExpr columns, int64_t width) {
 
 SmallVector<Lanes> Team::gatherWarps(const Lanes &values) {
   int64_t all = b.getThreads() / inWarp, own = size / inWarp;
-  Memory partials =
-      b.allocateShared(values[0].getType(), std::ssize(values) * all);
-  AffineExpr first = indexInBlock * own;
-  b.when(b.less(member % inWarp, b.space.constant(1)), [&] {
-    for (int64_t i = 0; i < std::ssize(values); ++i)
-      b.store(partials, first + member.floorDiv(inWarp) + i * all, values[i]);
-  });
-  b.barrier();
   SmallVector<Lanes> gathered;
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    gathered.push_back(b.load(partials, b.consecutive(first + i * all, own)));
+  auto gather = [&] {
+    Memory partials =
+        b.allocateShared(values[0].getType(), std::ssize(values) * all);
+    AffineExpr first = indexInBlock * own;
+    b.when(b.less(member % inWarp, b.space.constant(1)), [&] {
+      for (int64_t i = 0; i < std::ssize(values); ++i)
+        b.store(partials, first + member.floorDiv(inWarp) + i * all, values[i]);
+    });
+    b.barrier();
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      gathered.push_back(b.load(partials, b.consecutive(first + i * all, own)));
+  };
+  if (spacing == 1) {
+    gather();
+    return gathered;
+  }
+  // Interleaved teams take so much memory that it has to be used again.
+  b.withSharedScope(gather);
+  b.barrier();
   return gathered;
 }
 

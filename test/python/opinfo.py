@@ -1,13 +1,12 @@
 """Compares the backend with eager on PyTorch's own database of ops and sample inputs.
 
-    python test/python/opinfo.py [--device cuda] [--ops 40] [--samples 6] [NAME ...]
-
 It is a program of its own, since importing the database changes PyTorch's global settings.
 """
 
 import argparse
 import collections
 import copy
+import itertools
 import logging
 import random
 import sys
@@ -20,7 +19,6 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 from harness import get_aliasing
 from torch_xopt.executable import Executable
 
-DTYPES = [torch.float32, torch.bfloat16, torch.int64]
 # Only the sizes and types of their results are specified.
 UNINITIALIZED = ("empty", "new_empty")
 
@@ -28,10 +26,12 @@ UNINITIALIZED = ("empty", "new_empty")
 class Case:
     """Some samples of one op, as one function of their tensors."""
 
-    def __init__(self, op, samples):
-        self.op = op
+    def __init__(self, op, samples, dynamic=False):
+        self.op, self.dynamic = op, dynamic
         self.leaves, self.structure = tree_flatten([(x.input, x.args, x.kwargs) for x in samples])
-        self.tensors = [x for x in self.leaves if isinstance(x, torch.Tensor)]
+        tensors = [x for x in self.leaves if isinstance(x, torch.Tensor)]
+        self.tensors = [x.detach() for x in tensors]
+        self.are_learned = [x.requires_grad for x in tensors]
 
     def call(self, *tensors):
         given = iter(tensors)
@@ -47,10 +47,20 @@ class Case:
             # Dynamo cannot follow every wrapper of the database, and AOTAutograd can.
             whole = torch.compiler.allow_in_graph(function)
             torch.compiler.reset()
-            function = torch.compile(lambda *x: whole(*x), backend=backend, fullgraph=True)  # noqa: F811
+            function = torch.compile(
+                lambda *x: whole(*x), backend=backend, fullgraph=True, dynamic=self.dynamic
+            )
         tensors = tree_map_only(torch.Tensor, convert, copy.deepcopy(self.tensors))
         torch.manual_seed(0)
-        return function(*tensors) + tensors
+        if not any(self.are_learned):
+            return function(*tensors) + tensors
+        learned = [x.requires_grad_() for x in itertools.compress(tensors, self.are_learned)]
+        results = [x for x in function(*tensors) if getattr(x, "requires_grad", False)]
+        weights = [
+            torch.arange(x.numel()).reshape(x.shape).remainder(5).sub(1).to(x) for x in results
+        ]
+        gradients = torch.autograd.grad(results, learned, weights, materialize_grads=True)
+        return [x.clone() for x in gradients]
 
     def check(self, backend):
         actual, expected = self.run(backend), self.run()
@@ -84,16 +94,16 @@ def attempt(function, *args):
     return None
 
 
-def judge(op, samples, reports):
+def judge(op, samples, reports, dynamic):
     """Yields an outcome, and what there is to say about it, for all samples or for each."""
-    case = Case(op, samples)
+    case = Case(op, samples, dynamic)
     reports.clear()
     error = attempt(case.check, "xopt")
     if not error:
         calls = {f"{x.op}: {x.reason}" for report in reports for x in report.fallbacks}
         yield "fallback" if calls else "native" if reports else "no graph", sorted(calls)
     elif len(samples) > 1:
-        outcomes = [x for sample in samples for x in judge(op, [sample], reports)]
+        outcomes = [x for sample in samples for x in judge(op, [sample], reports, dynamic)]
         yield from outcomes
         if not any(outcome in ("FAILED", "untraceable") for outcome, _ in outcomes):
             yield "FAILED", [f"only together: {error}"]
@@ -103,6 +113,36 @@ def judge(op, samples, reports):
         yield "FAILED", [f"{samples[0].summary()}: {error}"]
 
 
+def judge_errors(op, samples):
+    """The same for inputs that eager refuses."""
+    for sample in samples:
+        case = Case(op, [sample])
+        if attempt(case.run, "xopt"):
+            yield "refused", []
+        elif attempt(case.run, "aot_eager"):
+            yield "FAILED", [f"{sample.summary()} should raise: {attempt(case.run)}"]
+        else:
+            yield "untraceable", []
+
+
+def draw(op, dtype, args):
+    if args.errors:
+        samples = [x.sample_input for x in op.error_inputs(args.device)]
+        return [x for x in samples if attempt(Case(op, [x]).run)]
+    samples = list(op.sample_inputs(args.device, dtype, requires_grad=args.backward))
+    random.Random(args.seed).shuffle(samples)
+    return [x for x in samples[: args.samples] if not attempt(Case(op, [x]).run)]
+
+
+def applies(op, dtype, args):
+    if args.names and op.name not in args.names:
+        return False
+    if args.errors:
+        return op.error_inputs_func and dtype == torch.float32
+    dtypes = op.supported_backward_dtypes if args.backward else op.supported_dtypes
+    return dtype in dtypes(args.device)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the ops to run; all by default")
@@ -110,11 +150,15 @@ def main():
     parser.add_argument("--ops", type=int, help="how many pairs of an op and a dtype to draw")
     parser.add_argument("--samples", type=int, default=6, help="the most inputs for each pair")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dtypes", default="float32,bfloat16,int64")
+    parser.add_argument("--dynamic", action="store_true", help="make the sizes symbolic")
+    parser.add_argument("--backward", action="store_true", help="compare gradients instead")
+    parser.add_argument("--errors", action="store_true", help="try the inputs that eager refuses")
     args = parser.parse_args()
 
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
-    torch.set_grad_enabled(False)
+    torch.set_grad_enabled(args.backward)
     # A seed that is set while tracing would not be set when the graph runs.
     database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
     reports, call = [], Executable.consume
@@ -125,22 +169,19 @@ def main():
         return results
 
     Executable.consume = record
-    pairs = [
-        (op, dtype)
-        for op in database.op_db
-        for dtype in DTYPES
-        if op.supports_dtype(dtype, args.device) and (not args.names or op.name in args.names)
-    ]
+    dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
+    pairs = [(op, dtype) for op in database.op_db for dtype in dtypes if applies(op, dtype, args)]
     if args.ops:
         pairs = random.Random(args.seed).sample(pairs, args.ops)
 
     counts = collections.Counter()
     for op, dtype in pairs:
-        samples = list(op.sample_inputs(args.device, dtype))
-        random.Random(args.seed).shuffle(samples)
-        samples = [x for x in samples[: args.samples] if not attempt(Case(op, [x]).run)]
+        samples = draw(op, dtype, args)
+        outcomes = (
+            judge_errors(op, samples) if args.errors else judge(op, samples, reports, args.dynamic)
+        )
         found = collections.defaultdict(set)
-        for outcome, notes in judge(op, samples, reports) if samples else [("no sample", [])]:
+        for outcome, notes in outcomes if samples else [("no sample", [])]:
             found[outcome].update(notes)
         outcome = next((x for x in ("FAILED", "fallback", "native") if x in found), min(found))
         counts[outcome] += 1

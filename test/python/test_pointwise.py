@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from harness import EXACT
 
-FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 ALL = [*FLOATS, *INTEGERS, torch.bool]
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
@@ -177,3 +177,50 @@ def test_a_chain_is_one_kernel(xopt, count):
     x, y = xopt.randn(count, dtype=torch.bfloat16), xopt.randn(1)
     report = xopt.check(lambda x, y: ((x * 2 + y).relu() - x).half(), x, y, **EXACT)
     assert report.launches == min(count, 1)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_more_functions_at_their_edges(xopt, dtype):
+    names = """acos acosh asin asinh atan atanh cosh sinh tan erfc erfinv lgamma log10 frac sign
+        signbit isinf isposinf nan_to_num logit deg2rad"""
+
+    def f(x, y):
+        pairs = x.atan2(y), x.hypot(y), x.copysign(y), x.fmax(y), x.fmin(y), x.xlogy(y)
+        activations = F.elu(x), F.hardtanh(x), F.hardsigmoid(x), x**-1, x**-2, x**0
+        return [getattr(x, name)() for name in names.split()], pairs, activations
+
+    x = torch.cat([floats(xopt, dtype), xopt.tensor([1, -1, 1e-6, 0.999], dtype)])
+    xopt.check(f, x, x[torch.randperm(len(x))])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_steps_and_rounded_quotients_are_exact(xopt, dtype):
+    def f(x, y):
+        quotients = x // y, x // 0.1, torch.div(x, y, rounding_mode="trunc")
+        return quotients, x.nextafter(y), x.round(decimals=1)
+
+    x = floats(xopt, dtype)[:12]
+    xopt.check(f, x.repeat(12), x.repeat_interleave(12), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_shifts_by_any_count_and_powers(xopt, dtype):
+    def f(x, count):
+        return x << count, x >> count, x << 3, 5 << count, x**0, x**13, x.sign(), x.signbit()
+
+    xopt.check(f, integers(xopt, dtype), xopt.randint(-3, 70, 301, dtype=dtype), **EXACT)
+
+
+def test_doubles_keep_their_digits(xopt):
+    def f(x):
+        sums = x.sum(), x.mean(0), x.cumsum(1), x.softmax(1), F.layer_norm(x, [9]), x.sigmoid()
+        rotated = x[:, :8] * 0.1 + torch.cat([-x[:, 4:8], x[:, :4]], 1) * 0.3
+        return (
+            sums,
+            rotated,
+            x / 3 + 1e-300,
+            x.long().double(),
+            torch.arange(0, 1, 0.1, dtype=x.dtype, device=x.device),
+        )
+
+    xopt.check(f, xopt.randn(5, 9).double(), rtol=1e-13, atol=1e-14)

@@ -91,7 +91,7 @@ def test_positions_of_extremes(xopt, dtype):
 
 def test_blocks_share_rows_as_the_sizes_demand(xopt):
     def f(x):
-        return x.sum(), x.sum(0), x.amax(1), x.long().sum(1), x.double().amin(0)
+        return x.sum(), x.sum(0), x.amax(1), x.long().sum(1), x.double().amin(0), torch.cat([x, x, x, x]).sum()
 
     compiled = torch.compile(f, backend="xopt", dynamic=True)
     for sizes in [(5, 7), (2, 30011), (9001, 3), (700, 130), (5, 7)]:
@@ -149,3 +149,25 @@ def test_a_running_total_fuses(xopt):
     xopt.check(
         lambda x: (x.cumsum(0), x.cumsum(0).sum()), count(xopt, 50001), dynamic=True, **EXACT
     )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norm_fuses_with_a_transpose_of_its_rows(xopt, dynamic):
+    def f(x, w, cos, sin):
+        x = F.rms_norm(x, w.shape, w, 1e-6).transpose(1, 2).contiguous()
+        return x * cos + torch.cat([-x[..., 16:], x[..., :16]], -1) * sin
+
+    x, w = xopt.randn(2, 7, 3, 32), torch.nn.Parameter(xopt.randn(32))
+    assert xopt.check(f, x, w, xopt.randn(7, 32), xopt.randn(7, 32), dynamic=dynamic).launches == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("sizes", [(2, 24, 64), (3, 200, 10), (1, 7, 33), (5, 3, 4096)])
+def test_a_middle_dimension_takes_one_kernel(xopt, sizes, dynamic):
+    def centre(x):
+        return x - x.mean((0, 2), keepdim=True)
+
+    x = xopt.randn(*sizes, dtype=torch.float64)
+    for f in (lambda x: x.softmax(1), lambda x: x.cumsum(1) * 2, centre):
+        report = xopt.check(f, x, dynamic=dynamic)
+        assert report.launches == 1 or dynamic

@@ -43,6 +43,17 @@ struct RowSchedule {
   /// Only the roots with an element for each row need what is reduced, so
   /// several blocks can share a row.
   bool isOnePass = false;
+  /// For the row ops' inputs and the roots that do not lie row by row: the
+  /// position of each element, where `d0` is its row and `d1` its column.
+  llvm::SmallMapVector<Operation *, AffineExpr, 1> inputOrders = {};
+  llvm::SmallMapVector<Value, AffineExpr, 1> rootOrders = {};
+
+  bool isPerRow(Value root) const {
+    return getNumElements(getDomain(root)) == rows;
+  }
+  /// Row by row, unless an `order` is given.
+  AffineExpr getPosition(IndexSpace &space, AffineExpr row, AffineExpr column,
+                         AffineExpr order = nullptr) const;
 };
 
 /// Whether a row op's rows are so few and long that a block for each would

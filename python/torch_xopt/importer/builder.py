@@ -113,7 +113,9 @@ class Builder:
             return f"a tensor is on {value.device}, not {self.device}"
         if value.layout != torch.strided or value.is_neg():
             return "a tensor is not plainly strided"
-        if not all(map(self.symbols.is_known, (*value.shape, *value.stride()))):
+        if not all(
+            map(self.symbols.is_known, (*value.shape, *value.stride(), value.storage_offset()))
+        ):
             return "a size depends on data"
         return None
 

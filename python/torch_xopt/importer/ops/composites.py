@@ -4,7 +4,6 @@ It may round otherwise than eager's kernel, need ops that xopt lacks, or store w
 Results are rounded to the op's dtype and given its sizes afterwards.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,12 +50,6 @@ def _sign(x: Tensor) -> Tensor:
     return (x > 0).int() - (x < 0).int()
 
 
-@decomposes(aten.angle)
-def _angle(x: Tensor) -> Tensor:
-    x = widen(x)
-    return x.where(x.isnan(), (x < 0).to(x.dtype) * math.pi)
-
-
 @decomposes(aten.frac)
 def _frac(x: Tensor) -> Tensor:
     return x - x.trunc()
@@ -71,14 +64,14 @@ def _round(x: Tensor, *, decimals: int) -> Tensor:
 
 
 @decomposes(aten.any)
-def _any(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-    if isinstance(dims, Sequence) and not dims:
+def _any(x: Tensor, dims: int | list[int] | None = None, keepdim: bool = False) -> Tensor:
+    if dims == []:
         return x.bool()
     return x.bool().sum(dims, keepdim) != 0
 
 
 @decomposes(aten.all)
-def _all(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def _all(x: Tensor, dims: int | list[int] | None = None, keepdim: bool = False) -> Tensor:
     return ~_any(~x.bool(), dims, keepdim)
 
 

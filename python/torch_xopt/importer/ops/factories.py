@@ -22,7 +22,14 @@ def _full(b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
     return _filled(args[-1], b, out)
 
 
-@lowers(aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
+@lowers(
+    aten.empty,
+    aten.empty_like,
+    aten.empty_permuted,
+    aten.empty_strided,
+    aten.new_empty,
+    aten.new_empty_strided,
+)
 def _empty(b: Builder, out: torch.Tensor, *args: Any, **kwargs: Any) -> Value:
     return b.emit(out.dtype, out.shape, "xopt.empty :")
 

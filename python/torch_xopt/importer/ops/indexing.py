@@ -186,7 +186,8 @@ for _scatter_op, _view in WRITE_BACKS.items():
 
 @lowers(aten.flip.default)
 def _flip(b: Builder, out: Fake, x: Value, dims: Sequence[int]) -> Value:
-    strides, offset = get_row_major_strides(x.sizes), 0
+    strides = get_row_major_strides(x.sizes)
+    offset: Size = 0
     for dim in dims if x.sizes else []:
         offset += (x.sizes[dim] - 1) * strides[dim]
         strides[dim] = -strides[dim]

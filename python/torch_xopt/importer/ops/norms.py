@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..lowering import aten, decomposes, widen
+from ..builder import Builder, Value, get_compute_type, join_names
+from ..lowering import aten, decomposes, describe, lowers, widen
 
-Dims = Sequence[int] | None
+Dims = list[int] | None
 
 
 def _count(x: Tensor, dims: Dims) -> int:
@@ -31,7 +32,7 @@ def _var_mean(
     x = widen(x)
     mean = _mean(x, dims, keepdim=True)
     centred = x - mean
-    freedom = torch.sym_max(_count(x, dims) - (1 if correction is None else correction), 0)
+    freedom: float = torch.sym_max(_count(x, dims) - (1 if correction is None else correction), 0)
     return (centred * centred).sum(dims, keepdim) / freedom, mean
 
 
@@ -67,17 +68,22 @@ def _find_peak(x: Tensor, dim: int) -> Tensor:
     return x if x.ndim and x.shape[dim] == 0 else x.amax(dim, keepdim=True)
 
 
-@decomposes(aten._softmax)
-def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
-    x = widen(x)
-    weights = torch.exp(x - _find_peak(x, dim))
-    return weights / weights.sum(dim, keepdim=True)
+@lowers(aten._softmax)
+def _softmax(b: Builder, out: Tensor, x: Value, dim: int, half_to_float: bool) -> Value:
+    def weigh(x: Tensor) -> tuple[Tensor, Tensor]:
+        weights = torch.exp(x - _find_peak(x, dim))
+        return weights, weights.sum(dim, keepdim=True).expand(x.shape)
+
+    # A row's elements share one reciprocal, since dividing each would outlast loading it.
+    operands = describe(b, weigh, b.cast(x, get_compute_type(x.dtype)))
+    text = f"arith.divf {join_names(operands)} fastmath<arcp> :"
+    return b.emit(operands[0].dtype, x.sizes, text)
 
 
 @decomposes(aten._safe_softmax)
 def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     x = widen(x.to(dtype or x.dtype))
-    return _softmax(x, dim).masked_fill(_find_peak(x, dim) == -math.inf, 0)
+    return x.softmax(dim).masked_fill(_find_peak(x, dim) == -math.inf, 0)
 
 
 @decomposes(aten._log_softmax)
@@ -87,7 +93,7 @@ def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return shifted - torch.exp(shifted).sum(dim, keepdim=True).log()
 
 
-def _standardize(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def _standardize(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     x = widen(x)
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
@@ -104,7 +110,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 def _layer_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    y, mean, scale = _standardize(x, tuple(range(-len(shape), 0)), eps)
+    y, mean, scale = _standardize(x, list(range(-len(shape), 0)), eps)
     return _affine(y, weight, bias), mean, scale
 
 

@@ -1,7 +1,7 @@
 // Which elements lie side by side in memory.
 
-#ifndef XOPT_LIB_KERNELS_RUNS_H
-#define XOPT_LIB_KERNELS_RUNS_H
+#ifndef XOPT_SUPPORT_RUNS_H
+#define XOPT_SUPPORT_RUNS_H
 
 #include "xopt/Support/IndexSpace.h"
 
@@ -27,4 +27,4 @@ inline bool dependsOn(AffineExpr expr, AffineExpr dim) {
 
 } // namespace mlir::xopt
 
-#endif // XOPT_LIB_KERNELS_RUNS_H
+#endif // XOPT_SUPPORT_RUNS_H

@@ -1,4 +1,4 @@
-#include "Runs.h"
+#include "xopt/Support/Runs.h"
 
 #include "llvm/ADT/SetVector.h"
 
