@@ -14,6 +14,7 @@ from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import pgo
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.source import ConstantSource
 from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
@@ -185,7 +186,7 @@ def tracing_backward_early(module: fx.GraphModule) -> contextlib.AbstractContext
     """Importing a graph may add guards on symbolic sizes, and Dynamo would miss later ones."""
     examples = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
     is_symbolic = any(isinstance(x, torch.SymInt) for x in examples)
-    return functorch_config.patch(force_non_lazy_backward_lowering=is_symbolic)  # type: ignore[attr-defined, no-any-return]
+    return functorch_config.patch(force_non_lazy_backward_lowering=is_symbolic)  # type: ignore[no-any-return]
 
 
 def decline_donations() -> None:
@@ -194,8 +195,12 @@ def decline_donations() -> None:
     metadata.bw_donated_idxs = []
 
 
-@contextlib.contextmanager
-def fixing_steady_floats(module: fx.GraphModule) -> Iterator[None]:
+def _free_floats(_: object) -> None:
+    """Dynamo would go on fixing them in later compilations."""
+    TensorifyState.clear()
+
+
+def fix_steady_floats(module: fx.GraphModule) -> None:
     """Has Dynamo trace again with a module's floats as constants, until one of them changes.
 
     `dynamic=True` makes each norm's epsilon an input, which costs time at every call.
@@ -203,11 +208,12 @@ def fixing_steady_floats(module: fx.GraphModule) -> Iterator[None]:
     names = []
     for node in module.graph.find_nodes(op="placeholder"):
         argument = node.meta.get("grapharg")
-        number = getattr(node.meta.get("example_value"), "item_memo", None)
+        number: Any = getattr(node.meta.get("example_value"), "item_memo", None)
         if not (argument and argument.pass_arg_as_tensor and isinstance(number, torch.SymFloat)):
             continue
         if argument.source.guard_source.is_unspecialized_nn_module():
-            entry = pgo.FrameStateSizeEntry.make_scalar(number.node.hint)
+            value: Any = number.node.hint
+            entry = pgo.FrameStateSizeEntry.make_scalar(value)
             tx = InstructionTranslator.current_tx()
             seen = pgo.update_automatic_dynamic(tx, argument.source.name, entry)
             if seen.scalar is not pgo.auto_dynamic:
@@ -215,10 +221,9 @@ def fixing_steady_floats(module: fx.GraphModule) -> Iterator[None]:
     if names := [name for name in names if not TensorifyState.should_specialize(name)]:
         for name in names:
             TensorifyState.specialize(name)
+        if _free_floats not in callback_handler.end_callbacks:
+            callback_handler.register_end_callback(_free_floats)
         raise TensorifyScalarRestartAnalysis
-    yield
-    # Dynamo would go on fixing them in later compilations.
-    TensorifyState.clear()
 
 
 def raise_recompile_limit(limit: int) -> None:

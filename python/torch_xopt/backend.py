@@ -30,6 +30,7 @@ def lower_dynamo_graph(
     placeholders = module.graph.find_nodes(op="placeholder")
     names = [str(node.target).removeprefix("L_").rstrip("_") for node in placeholders]
 
+    _torch.fix_steady_floats(module)
     refuse_self_overlap(module)
     merged: list[int] = []
 
@@ -51,11 +52,7 @@ def lower_dynamo_graph(
         decompositions=dict(options.decompositions or {}),
         keep_inference_input_mutations=True,
     )
-    with (
-        _torch.fixing_steady_floats(module),
-        _torch.safe_tracing(inputs),
-        _torch.tracing_backward_early(module),
-    ):
+    with _torch.safe_tracing(inputs), _torch.tracing_backward_early(module):
         compiled = trace(module, inputs)
     return guard_merged_inputs(compiled, module, names, inputs, merged, is_strict=options.strict)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from ._torch import OpOverload, OpOverloadPacket
 
 
-def _check_ops(name: str, given: Any, container: type, kind: Any) -> None:
+def _check_ops(name: str, given: Any, container: Any, kind: Any) -> None:
     if given is None:
         return
     wrong = (

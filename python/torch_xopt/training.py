@@ -35,9 +35,10 @@ def _keep_saved_values_apart(forward: fx.Graph, backward: fx.Graph, first_saved:
 
 def _add_missing_fakes(graph: fx.Graph) -> None:
     """The partitioner gives none to the nodes that repeat a checkpoint's random numbers."""
+    mode: Any = _torch.detect_fake_mode()
     for node in graph.nodes:
         if node.op == "call_function" and node.users and "val" not in node.meta:
-            with _torch.detect_fake_mode():
+            with mode:
                 node.meta["val"] = node.target(*get_fakes(node.args), **get_fakes(node.kwargs))
 
 

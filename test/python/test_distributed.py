@@ -1,5 +1,6 @@
 """Two processes, over gloo on the emulator or over NCCL on two GPUs."""
 
+import copy
 import datetime
 import gc
 
@@ -9,6 +10,7 @@ import torch.distributed as dist
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
 
 import torch_xopt
 from harness import Harness
@@ -113,6 +115,32 @@ def check_a_split_llama_has_eager_s_gradients(xopt):
     assert all(ALL_REDUCE in [x.op for x in report.fallbacks] for report in xopt.ran[-2:])
 
 
+def check_data_parallel_training(xopt):
+    """Dynamo splits the graph at each bucket of gradients, and calls the backend for each part."""
+
+    class Layer(torch.nn.Linear):
+        def __init__(self, factor):
+            super().__init__(520, 520, device=xopt.device)
+            self.factor = factor
+
+        def forward(self, x):
+            return super().forward(x).tanh() * self.factor
+
+    whole = torch.nn.Sequential(Layer(0.5), Layer(1.5), Layer(2.5))
+    shared = DistributedDataParallel(copy.deepcopy(whole), bucket_cap_mb=1)
+    whole.load_state_dict(shared.module.state_dict())
+    batches = xopt.randn(RANKS, 6, 520)
+    xopt.ran.clear()
+    with torch.enable_grad():
+        torch.compile(shared, backend="xopt", dynamic=True)(
+            batches[dist.get_rank()]
+        ).mean().backward()
+        whole(batches).mean().backward()
+    torch.testing.assert_close(*([x.grad for x in each.parameters()] for each in (shared, whole)))
+    assert len(xopt.ran) == 6
+    assert not any(report.fallbacks for report in xopt.ran)
+
+
 def run_rank(rank, kind, folder):
     device = torch.device(kind, rank) if kind == "cuda" else torch.device(kind)
     if kind == "cuda":
@@ -134,6 +162,7 @@ def run_rank(rank, kind, folder):
         check_a_graph_holds_collectives(xopt, folder)
         check_a_split_llama_decodes(xopt, compilations)
         check_a_split_llama_has_eager_s_gradients(xopt)
+        check_data_parallel_training(xopt)
     # NCCL waits for the graphs that hold its collectives to be freed.
     torch.compiler.reset()
     gc.collect()

@@ -9,6 +9,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from harness import EXACT
+from torch_xopt.host import Host
+
 
 @pytest.fixture(autouse=True)
 def _with_gradients(_fresh_state):
@@ -29,6 +32,20 @@ def find_saved(function, *args):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         function(*args)
     return saved
+
+
+def rotate(x, cos, sin):
+    half = x.shape[-1] // 2
+    return x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_rotary_embedding_is_one_kernel_each_way(xopt, dtype):
+    x = xopt.randn(2, 4, 9, 32, dtype=dtype).requires_grad_()
+    args = x, xopt.randn(9, 32, dtype=dtype), xopt.randn(9, 32, dtype=dtype)
+    actual = differentiate(torch.compile(rotate, backend="xopt"), *args)
+    torch.testing.assert_close(actual, differentiate(rotate, *args), **EXACT)
+    assert [(x.launches, x.fallbacks) for x in xopt.ran] == [(1, [])] * 2
 
 
 def test_cheap_values_are_computed_again(xopt):
@@ -85,14 +102,30 @@ def test_a_saved_value_survives_updates_of_its_buffer(xopt, uses):
     assert len(xopt.ran) == 4
 
 
-def test_saved_tensors_are_freed_by_the_backward(xopt):
-    x = xopt.randn(8, 8).requires_grad_()
-    loss = torch.compile(lambda x: ((x @ x) @ x).sin().sum(), backend="xopt")(x)
+def test_each_saved_tensor_is_freed_after_its_last_use(xopt, monkeypatch):
+    if xopt.device.type != "cpu":
+        pytest.skip("it looks on at each product, which on a GPU does not reach Python")
+
+    def f(x, w):
+        for _ in range(4):
+            x = (x @ w).sin()
+        return x.sum()
+
+    x, w = xopt.randn(8, 8), xopt.randn(8, 8).requires_grad_()
+    # As for a large step, which has no workspace.
+    loss = torch.compile(f, backend="xopt", options={"cuda_graphs": False})(x, w)
     storages = (each.untyped_storage() for each in loss.grad_fn.saved_tensors)
-    saved = [weakref.ref(each) for each in storages if each.data_ptr() != x.data_ptr()]
-    assert saved and all(each() is not None for each in saved)
+    saved = [weakref.ref(s) for s in storages if s.data_ptr() not in (x.data_ptr(), w.data_ptr())]
+    alive, multiply = [], Host.matmul
+
+    def count(*args):
+        alive.append(sum(each() is not None for each in saved))
+        multiply(*args)
+
+    monkeypatch.setattr(Host, "matmul", count)
     loss.backward()
-    assert all(each() is None for each in saved)
+    # One goes before each product.
+    assert (len(saved), alive) == (7, [6, 5, 4, 3, 2, 1, 0])
 
 
 def test_checkpointing_draws_the_same_numbers_again(xopt):

@@ -72,10 +72,17 @@ def find_in_place_form(node: fx.Node) -> _torch.OpOverload | None:
     return torch.ops._c10d_functional.all_reduce_.default if is_whole and is_dense else None
 
 
+def _is_argument(node: fx.Node) -> bool:
+    """The compiler leaves out a clone that it does not need."""
+    base: Any = get_base(node)
+    is_clone = base.target is torch.ops.aten.clone.default
+    return _is_argument(base.args[0]) if is_clone else base.op == "placeholder"
+
+
 def find_obstacle(args: Any, kwargs: Any, device: torch.device) -> str | None:
     """Why a CUDA graph cannot hold this call of `communicate`."""
     named = _torch.bind(args[0], args[1:], kwargs)
-    if any(get_base(x).op == "placeholder" for x in pytree.tree_leaves(args[1])):
+    if any(map(_is_argument, pytree.tree_leaves(args[1]))):
         return "it takes an argument, whose moves could make the ranks record differently"
     group = named["group_name"]
     if device.type == "cuda" and not (isinstance(group, str) and _torch.uses_nccl(group)):

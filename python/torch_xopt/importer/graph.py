@@ -28,7 +28,8 @@ def _get_fake_mode(graph: fx.Graph) -> Any:
 
 
 def copy_graph(source: fx.Graph) -> fx.Graph:
-    graph, copies = fx.Graph(source.owning_module), {}
+    graph = fx.Graph(source.owning_module)
+    copies: dict[fx.Node, fx.Node] = {}
     graph.output(graph.graph_copy(source, copies))
     for node, copy in copies.items():
         copy.meta[ORIGINAL] = node.name

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -100,8 +101,8 @@ class NodeImporter:
             raise UnsupportedError("it takes a Python number that may change")
         return entry
 
-    def _get_operands(self, arguments: Any) -> Any:
-        return fx.node.map_arg(arguments, self._get_operand)
+    def _get_operands(self, arguments: Any, known: Mapping[fx.Node, Any] = {}) -> Any:
+        return fx.node.map_arg(arguments, lambda x: known.get(x) or self._get_operand(x))
 
     def _import(self, node: fx.Node) -> Any:
         fake = node.meta.get("val")
@@ -132,9 +133,7 @@ class NodeImporter:
             raise UnsupportedError("xopt has no kernel for it")
 
         numbers = self._numbers.pass_operands(node)
-        args, kwargs = fx.node.map_arg(
-            (node.args, node.kwargs), lambda x: numbers.get(x) or self._get_operand(x)
-        )
+        args, kwargs = self._get_operands((node.args, node.kwargs), numbers)
         result = lower_with_numbers(b, op, args, kwargs, node.meta["val"], numbers.values())
         is_returned = any(user.op == "output" for user in node.users)
         if (
@@ -203,7 +202,7 @@ class NodeImporter:
         bases = {base: self._get_operand(base) for base in get_updated_bases(node)}
         # Each updated argument needs an identity of its own, even if two hold the same value.
         own = {view: dataclasses.replace(self._get_operand(view)) for view in updated}
-        args, kwargs = fx.node.map_arg((args, kwargs), lambda x: own.get(x) or self._get_operand(x))
+        args, kwargs = self._get_operands((args, kwargs), own)
         outputs = node.meta["val"][: len(node.meta["val"]) - len(bases)]
 
         b.updates.clear()

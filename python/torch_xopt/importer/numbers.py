@@ -82,7 +82,7 @@ class HostNumbers:
         fake, op = node.meta.get("val"), node.target
         if not isinstance(fake, torch.Tensor) or fake.ndim or not fake.is_cpu or self._b.veto:
             return False
-        if fake.dtype not in (*ELEMENT_TYPES, torch.float64) or fake.is_neg():
+        if fake.dtype not in ELEMENT_TYPES or fake.is_neg():
             return False
         if node.op == "placeholder":
             # Among CPU tensors, only a Python float that PyTorch has wrapped is a number.
@@ -137,7 +137,7 @@ class HostNumbers:
         out = node.meta["val"]
         if get_viewed(node) or (isinstance(out, torch.Tensor) and self._b.get_obstacle(out)):
             return {}
-        fakes = {x: x.meta.get("val") for x in node.all_input_nodes}
+        fakes: dict[fx.Node, Any] = {x: x.meta.get("val") for x in node.all_input_nodes}
         tensors = [y for x, y in fakes.items() if isinstance(y, torch.Tensor) and not self.holds(x)]
         is_double = any(map(_is_double, (out, *tensors)))
         # Then eager computes in f32 or less, even with an f64 scalar.
@@ -155,7 +155,7 @@ class HostNumbers:
                 and operand in node.args[1:]
             ):
                 dtypes[operand] = torch.float64 if is_double else torch.float32
-        return {x: self._pass(x, dtype) for x, dtype in dtypes.items() if dtype in ELEMENT_TYPES}
+        return {x: self._pass(x, dtype) for x, dtype in dtypes.items()}
 
 
 def lower_with_numbers(
