@@ -7,12 +7,14 @@ from .explain import explain
 from .extensions import declare_capturable, describe, replace
 from .graphs import compile_fx, import_fx
 from .partition import FallbackError
+from .randomness import FUSED_RANDOM
 from .report import Finding, Report
 from .saved import load
 from .toolchain import CompileError
 from .tracing import StateError
 
 __all__ = [
+    "FUSED_RANDOM",
     "ArgumentError",
     "CompileError",
     "FallbackError",
