@@ -40,6 +40,7 @@ bench: build
 	.venv/bin/python benchmarks/decode.py $(ARGS)
 	.venv/bin/python benchmarks/matvec.py
 	.venv/bin/python benchmarks/attention.py
+	.venv/bin/python benchmarks/memory_bound.py
 	.venv/bin/python benchmarks/startup.py
 	.venv/bin/python benchmarks/copies.py
 
@@ -58,6 +59,7 @@ format: .venv/dependencies
 
 docs: build
 	cp build/include/xopt/docs/*.md docs/reference
+	.venv/bin/python tools/list-ops.py
 
 wheel: build
 	.venv/bin/pip wheel --no-deps --no-build-isolation -Cbuild-dir=build -w dist .
