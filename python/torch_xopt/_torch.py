@@ -88,6 +88,21 @@ class BaseAndView:
     view: torch.Tensor
 
 
+def repair_split() -> None:
+    """PyTorch 2.11 cannot trace a `split` of an empty dimension, which has one piece."""
+    op = torch.ops.aten.split.Tensor
+    original = decomposition_table[op]
+
+    def split(x: torch.Tensor, size: int, dim: int = 0) -> Any:
+        return x.split([0], dim) if x.shape[dim] == 0 else original(x, size, dim)
+
+    try:
+        original(torch.empty(0, device="meta"), 1)
+    except IndexError:
+        decomposition_table[op] = op.py_kernels[torch._C.DispatchKey.Meta] = split
+        op._dispatch_cache.clear()
+
+
 def is_mutating(op: object) -> bool:
     return isinstance(op, OpOverload) and op._schema.is_mutable
 

@@ -23,15 +23,21 @@ from torch_xopt.executable import Executable
 UNINITIALIZED = ("empty", "new_empty")
 
 
+def get_tensors(tree):
+    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
 class Case:
     """Some samples of one op, as one function of their tensors."""
 
     def __init__(self, op, samples, dynamic=False):
         self.op, self.dynamic = op, dynamic
-        self.leaves, self.structure = tree_flatten([(x.input, x.args, x.kwargs) for x in samples])
-        tensors = [x for x in self.leaves if isinstance(x, torch.Tensor)]
-        self.tensors = [x.detach() for x in tensors]
-        self.are_learned = [x.requires_grad for x in tensors]
+        arguments = [(x.input, x.args, x.kwargs) for x in samples]
+        self.leaves, self.structure = tree_flatten(arguments)
+        self.are_learned = [x.requires_grad for x in get_tensors(arguments)]
+        # Samples share tensors, which some ops update.
+        copies = [copy.deepcopy([x.detach() for x in get_tensors(each)]) for each in arguments]
+        self.tensors = get_tensors(copies)
 
     def call(self, *tensors):
         given = iter(tensors)
@@ -105,7 +111,8 @@ def judge(op, samples, reports, dynamic):
     elif len(samples) > 1:
         outcomes = [x for sample in samples for x in judge(op, [sample], reports, dynamic)]
         yield from outcomes
-        if not any(outcome in ("FAILED", "untraceable") for outcome, _ in outcomes):
+        is_explained = any(outcome in ("FAILED", "untraceable") for outcome, _ in outcomes)
+        if not is_explained and not attempt(case.check, "aot_eager"):
             yield "FAILED", [f"only together: {error}"]
     elif attempt(case.check, "aot_eager"):
         yield "untraceable", []

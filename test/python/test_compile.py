@@ -139,7 +139,7 @@ SENSITIVE = {
     "a row that is clamped": lambda x: x + x[:2][-1:],
     "the maximum": lambda x: x.amax(0),
     "softmax": lambda x: (x @ x.T).softmax(-1) @ x,
-    "pieces": lambda x: x.chunk(2)[0] + len(x),
+    "pieces": lambda x: x.split(2)[0] + len(x),
     "a fixed partner": lambda x: x + x.new_ones(3, 4),
     "a fixed condition": lambda x: torch.where(x.new_ones(3, 4) > 0, x, 0),
     "fixed indices": lambda x: x.new_zeros(5, 4).index_put((torch.arange(3, device=x.device),), x),

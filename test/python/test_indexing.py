@@ -196,3 +196,38 @@ def test_a_mask_assigns_one_value(xopt):
 def test_ops_made_of_gathers_check_their_indices(xopt, emulator_only, function):
     with pytest.raises(RuntimeError, match=r"index out of range at .*test_indexing.py:\d+"):
         torch.compile(function, backend="xopt")(xopt.randn(8, 4), xopt.tensor([4]))
+
+
+def test_reductions_and_transposes_pass_two_to_the_31(xopt):
+    def f(x):
+        return x.t().contiguous(), x.sum(0), x.argmax(1), x.flip(0).cumsum(1)
+
+    x = torch.empty(136, 2**24, dtype=torch.int8, device=xopt.device)[:, :256]
+    x.copy_(xopt.randint(-99, 99, *x.shape))
+    torch.testing.assert_close(torch.compile(f, backend="xopt")(x), f(x), **EXACT)
+    assert not xopt.ran[0].fallbacks
+
+
+@both_ways
+def test_splitting_an_empty_tensor(xopt, dynamic):
+    def f(x):
+        parts = *x.split(2), *x.split(3, 1), *x.chunk(2), *x.split([0, 0]), *x.unbind(1)
+        return [part.sum() + 1 for part in parts]
+
+    xopt.check(f, xopt.randn(0, 4), dynamic=dynamic)
+
+
+def test_a_view_may_start_where_data_says(xopt):
+    def f(x, start):
+        return x.narrow(1, start.item(), 2)
+
+    x, start = xopt.randn(3, 5), xopt.tensor(2)
+    assert torch.equal(torch.compile(f, backend="xopt", fullgraph=True)(x, start), x[:, 2:4])
+    assert xopt.ran
+
+
+def test_a_tensor_of_no_dimension_can_be_indexed(xopt):
+    def f(x, i):
+        return x.gather(0, i), x.scatter(0, i, x * 2), x.index_select(0, i), x.gather(0, i[None])
+
+    xopt.check(f, xopt.randn(), xopt.tensor(0), **EXACT)

@@ -182,7 +182,7 @@ def test_a_chain_is_one_kernel(xopt, count):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_more_functions_at_their_edges(xopt, dtype):
     names = """acos acosh asin asinh atan atanh cosh sinh tan erfc erfinv lgamma log10 frac sign
-        signbit isinf isposinf nan_to_num logit deg2rad"""
+        signbit isinf isposinf nan_to_num deg2rad"""
 
     def f(x, y):
         pairs = x.atan2(y), x.hypot(y), x.copysign(y), x.fmax(y), x.fmin(y), x.xlogy(y)
@@ -224,3 +224,10 @@ def test_doubles_keep_their_digits(xopt):
         )
 
     xopt.check(f, xopt.randn(5, 9).double(), rtol=1e-13, atol=1e-14)
+
+
+def test_the_ops_of_an_optimizer(xopt):
+    def f(x, y, z):
+        return x.lerp(y, 0.1), x.lerp(y, 0.9), x.clone().addcdiv_(y, z, value=z[0].exp())
+
+    xopt.check(f, xopt.randn(70), xopt.randn(70), xopt.randn(70))

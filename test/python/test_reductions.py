@@ -91,7 +91,14 @@ def test_positions_of_extremes(xopt, dtype):
 
 def test_blocks_share_rows_as_the_sizes_demand(xopt):
     def f(x):
-        return x.sum(), x.sum(0), x.amax(1), x.long().sum(1), x.double().amin(0), torch.cat([x, x, x, x]).sum()
+        return (
+            x.sum(),
+            x.sum(0),
+            x.amax(1),
+            x.long().sum(1),
+            x.double().amin(0),
+            torch.cat([x, x, x, x]).sum(),
+        )
 
     compiled = torch.compile(f, backend="xopt", dynamic=True)
     for sizes in [(5, 7), (2, 30011), (9001, 3), (700, 130), (5, 7)]:

@@ -109,6 +109,9 @@ class Builder:
             return "it uses a Python value that depends on data"
         if value.dtype not in ELEMENT_TYPES:
             return f"{value.dtype} is not supported"
+        # The reason is part of the IR, which all ranks should share.
+        if value.device.type != self.device.type:
+            return f"a tensor is on {value.device.type}, not {self.device.type}"
         if value.device != self.device:
             return f"a tensor is on {value.device}, not {self.device}"
         if value.layout != torch.strided or value.is_neg():

@@ -70,6 +70,13 @@ def _find_lowering(op: _torch.OpOverload) -> Callable[..., Any] | None:
     return next((f for pattern, f in _BY_SIGNATURE.items() if pattern.fullmatch(signature)), None)
 
 
+def get_lowered_ops() -> dict[Op, str]:
+    """Each op that is registered, and the module that defines it."""
+    return {
+        op: getattr(f, "func", f).__module__ for op, f in (_DECOMPOSITIONS | _LOWERINGS).items()
+    }
+
+
 def has_lowering(op: object) -> bool:
     return isinstance(op, _torch.OpOverload) and _find_lowering(op) is not None
 

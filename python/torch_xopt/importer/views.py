@@ -13,6 +13,13 @@ from .symbols import get_row_major_strides, get_static, get_strides, is_same
 
 aten = torch.ops.aten
 
+_torch.repair_split()
+
+_UNDECLARED_VIEWS = (
+    aten._unsafe_view.default,
+    aten.unsafe_split.Tensor,
+    aten.unsafe_split_with_sizes.default,
+)
 # The ops that write a view's new value into its base, and those views.
 WRITE_BACKS = {
     aten.slice_scatter.default: aten.slice.Tensor,
@@ -49,9 +56,7 @@ def make_offsets_relative(graph: fx.Graph) -> None:
 
 
 def is_view(op: object) -> bool:
-    return op in (window, aten._unsafe_view.default) or (
-        isinstance(op, _torch.OpOverload) and op.is_view
-    )
+    return op in (window, *_UNDECLARED_VIEWS) or (isinstance(op, _torch.OpOverload) and op.is_view)
 
 
 def get_viewed(node: fx.Node) -> fx.Node | None:

@@ -249,3 +249,27 @@ func.func @f(%q: tensor<5x4x16xf16>, %k: tensor<4x2x16xf16>, %b: tensor<3xi32>, 
       : tensor<5x4x16xf16>, tensor<4x2x16xf16>, tensor<3xi32>, tensor<2xi32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<f32>) {
+  // expected-error @+1 {{expected the input to have a dimension}}
+  %0 = xopt.scan sum %x : tensor<f32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8xf32>) {
+  // expected-error @+1 {{expected 2 operands of the result's type}}
+  %0 = xopt.special hypot %x : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%seed: tensor<2xi64>) {
+  // expected-error @+1 {{expected the seed to have rank 0}}
+  %0 = xopt.random_bits %seed : tensor<2xi64> to tensor<8xi32>
+  return
+}

@@ -100,3 +100,14 @@ func.func @steps(%x: tensor<8xf32>, %state: !xopt.object) {
   }
   return
 }
+
+// CHECK-LABEL: @functions
+func.func @functions(%x: tensor<4x8xf64>, %seed: tensor<i64>) {
+  // CHECK: xopt.scan product %arg0 : tensor<4x8xf64>
+  %0 = xopt.scan product %x : tensor<4x8xf64>
+  // CHECK: xopt.special lgamma %arg0 : (tensor<4x8xf64>) -> tensor<4x8xf64>
+  %1 = xopt.special lgamma %x : (tensor<4x8xf64>) -> tensor<4x8xf64>
+  // CHECK: xopt.random_bits %arg1 : tensor<i64> to tensor<4x8xi32>
+  %2 = xopt.random_bits %seed : tensor<i64> to tensor<4x8xi32>
+  return
+}

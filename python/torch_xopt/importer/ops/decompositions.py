@@ -17,14 +17,14 @@ _AS_THEY_ARE = """
     elu_backward expand_copy eye gelu gelu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh hardtanh_backward heaviside isinf isneginf isposinf
     leaky_relu leaky_relu_backward lerp linalg_cross log_sigmoid_backward log_sigmoid_forward
-    logaddexp logaddexp2 logit logit_backward logsumexp mish mv mvlgamma nan_to_num nansum
-    narrow_copy native_batch_norm_backward native_group_norm_backward native_layer_norm_backward
-    permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d
-    reflection_pad3d renorm replication_pad1d replication_pad2d replication_pad3d rot90
-    sigmoid_backward silu_backward sinc softplus softplus_backward softshrink softshrink_backward
-    special_entr special_xlog1py split_with_sizes_copy squeeze_copy stack t_copy take tanh_backward
-    threshold threshold_backward trace transpose_copy tril triu unbind_copy unfold_copy
-    unsqueeze_copy view_copy xlogy
+    logaddexp logaddexp2 logit logit_backward logsumexp mish mish_backward mvlgamma nan_to_num
+    nansum narrow_copy native_batch_norm_backward native_group_norm_backward
+    native_layer_norm_backward norm permute_copy pixel_shuffle pixel_unshuffle rad2deg
+    reflection_pad1d reflection_pad2d reflection_pad3d renorm replication_pad1d replication_pad2d
+    replication_pad3d rot90 sigmoid_backward silu_backward sinc softplus softplus_backward
+    softshrink softshrink_backward special_entr special_xlog1py split_with_sizes_copy squeeze_copy
+    stack t_copy take tanh_backward threshold threshold_backward trace transpose_copy tril triu
+    unbind_copy unfold_copy unsqueeze_copy view_copy xlogy
 """
 # These would round each step to 16 bits, and eager's kernels round only the result.
 _WIDENED = """
@@ -62,3 +62,10 @@ def _batch_norm(*args: Any) -> Any:
     *tensors, momentum, eps = args
     function = _torch.decomposition_table[aten._native_batch_norm_legit.default]
     return _run(function, False, *tensors, False, momentum, eps)
+
+
+@decomposes(aten.mv.default)
+def _mv(matrix: torch.Tensor, vector: torch.Tensor) -> Any:
+    if matrix.dtype == torch.bool:
+        raise UnsupportedError("there is no product of booleans")
+    return _run(_torch.decomposition_table[aten.mv.default], False, matrix, vector)

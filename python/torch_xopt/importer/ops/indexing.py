@@ -91,7 +91,8 @@ def _index_select(b: Builder, out: Fake, x: Value, dim: int, index: Value) -> Va
 
 @lowers(aten.gather.default)
 def _gather_along(b: Builder, out: Fake, x: Value, dim: int, index: Value, **sparse: Any) -> Value:
-    return _gather(b, x, out.shape, _along(x, dim, b.reshape(index, out.shape or [1])))
+    sizes = out.shape or [1]
+    return _gather(b, x, sizes, _along(x, dim, b.reshape(index, sizes)))
 
 
 @lowers(aten.index_copy.default)

@@ -32,7 +32,7 @@ def _var_mean(
     x = widen(x)
     mean = _mean(x, dims, keepdim=True)
     centred = x - mean
-    freedom: float = torch.sym_max(_count(x, dims) - (1 if correction is None else correction), 0)
+    freedom: Any = torch.sym_max(_count(x, dims) - (1 if correction is None else correction), 0)
     return (centred * centred).sum(dims, keepdim) / freedom, mean
 
 

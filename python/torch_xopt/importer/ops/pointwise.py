@@ -14,7 +14,7 @@ from ..builder import (
     join_names,
     join_types,
 )
-from ..lowering import aten, describe, lowers
+from ..lowering import aten, describe, lowers, lowers_signature
 
 Operand = Value | Scalar
 Fake = torch.Tensor
@@ -67,6 +67,15 @@ def _rsub(b: Builder, out: Fake, x: Operand, y: Operand, alpha: Scalar = 1) -> V
 @lowers(aten.mul.Tensor, aten.mul.Scalar)
 def _mul(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
     return _arith(b, "mulf", "muli", *_promote_keeping_scalars(b, out, x, y))
+
+
+# Optimizers use it. Only Inductor defines it, when it is imported.
+@lowers_signature(r"prims::fma\(.*")
+def _fma(b: Builder, out: Fake, *operands: Operand) -> Value:
+    if out.dtype.is_floating_point:
+        return b.apply("math.fma", *_promote(b, out, get_compute_type(out.dtype), *operands))
+    x, y, z = _promote(b, out, out.dtype, *operands)
+    return b.apply("arith.addi", b.apply("arith.muli", x, y), z)
 
 
 def _promote_for_division(b: Builder, out: Fake, x: Operand, y: Operand) -> list[Value]:
