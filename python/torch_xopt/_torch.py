@@ -20,6 +20,7 @@ from torch._dynamo.source import ConstantSource
 from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config as functorch_config
+from torch._functorch._aot_autograd.descriptors import BackwardTokenAOTInput, ForwardTokenAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._higher_order_ops.auto_functionalize import (
@@ -290,6 +291,11 @@ def get_base_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
         tensor.untyped_storage().nbytes(),
         base is not None and (base.shape, base.stride(), base.storage_offset()),
     )
+
+
+def is_token(node: fx.Node) -> bool:
+    """Whether an input only orders ops that have effects. AOTAutograd passes `None` for it."""
+    return isinstance(node.meta.get("desc"), ForwardTokenAOTInput | BackwardTokenAOTInput)
 
 
 def find_merged_inputs(graph: fx.Graph) -> dict[int, int]:

@@ -156,3 +156,18 @@ def test_an_input_may_be_given_other_storage(xopt):
 
     x, y = xopt.randn(4), xopt.randn(4)
     torch.testing.assert_close((torch.compile(f, backend="xopt")(x, y), x), ((y + 1) * 2, y + 1))
+
+
+def test_an_op_with_an_effect(xopt):
+    compiled = torch.compile(lambda x: torch.linalg.inv(x * 2) + 1, backend="xopt")
+    x = torch.eye(3, device=xopt.device)
+    torch.testing.assert_close(compiled(x), x / 2 + 1)
+    assert xopt.ran[0].launches == 2
+
+
+def test_a_result_that_nothing_uses_need_not_match_its_fake(xopt):
+    def f(table, ids):
+        return torch.nn.functional.embedding_bag(ids, table, mode="sum")
+
+    arguments = xopt.randn(9, 4, dtype=torch.bfloat16), xopt.randint(0, 9, 3, 2)
+    xopt.check(f, *arguments, fallbacks=["aten._embedding_bag_forward_only.default"])

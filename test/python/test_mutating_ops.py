@@ -106,7 +106,7 @@ def test_an_old_value_costs_one_copy_that_names_its_reader(xopt):
         add_into(cache[2:4], x)
         return (old * cache).sum()
 
-    report = xopt.check(f, xopt.randint(0, 9, 2048, 8), xopt.randint(0, 9, 8), fallbacks=[ADD_INTO])
+    report = xopt.check(f, xopt.randint(0, 9, 256, 8), xopt.randint(0, 9, 8), fallbacks=[ADD_INTO])
     (copy,) = report.copies
     assert (
         f"test_mutating_ops.py:{f.__code__.co_firstlineno + 3} needs the old value" in copy.reason

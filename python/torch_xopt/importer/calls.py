@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,20 @@ def _get_name(node: fx.Node) -> str:
     if node.target is mutate:
         return str(op.name)
     return str(op) if isinstance(op, _torch.OpOverload) else getattr(op, "__name__", str(op))
+
+
+def _is_unused(node: fx.Node, leaf: int) -> bool:
+    """Such a result is dropped unchecked, since some of PyTorch's fakes get those wrong."""
+    parts = node.meta.get("val")
+    return (
+        isinstance(parts, tuple)
+        and all(map(pytree.tree_is_leaf, parts))
+        and all(
+            user.target is operator.getitem
+            and not (user.users and user.args[1] in (leaf, leaf - len(parts)))
+            for user in node.users
+        )
+    )
 
 
 class CallBuilder:
@@ -146,6 +161,7 @@ class CallBuilder:
             i
             for i, fake in enumerate(fakes[:first_base])
             if not isinstance(fake, int | float | None)
+            and not _is_unused(node, i)
             and not (isinstance(fake, Symbolic) and b.symbols.is_known(fake))
         ]
         for i in fresh:

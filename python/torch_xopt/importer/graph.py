@@ -78,7 +78,7 @@ class _Importer:
         b, index = self._b, len(self._arguments)
         why = (
             "it takes an argument that may be any tensor"
-            if index in self._loose
+            if index in self._loose or _torch.is_token(node)
             else b.get_obstacle(fake)
         )
         value = b.declare_object(why) if why else b.declare(fake.dtype, fake.shape)

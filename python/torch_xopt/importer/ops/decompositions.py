@@ -17,19 +17,19 @@ _AS_THEY_ARE = """
     elu_backward expand_copy eye gelu gelu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh hardtanh_backward heaviside isinf isneginf isposinf
     leaky_relu leaky_relu_backward lerp linalg_cross log_sigmoid_backward log_sigmoid_forward
-    logaddexp logaddexp2 logit logit_backward logsumexp mish mish_backward mvlgamma nan_to_num
-    nansum narrow_copy native_batch_norm_backward native_group_norm_backward
-    native_layer_norm_backward norm permute_copy pixel_shuffle pixel_unshuffle rad2deg
-    reflection_pad1d reflection_pad2d reflection_pad3d renorm replication_pad1d replication_pad2d
-    replication_pad3d rot90 sigmoid_backward silu_backward sinc softplus softplus_backward
-    softshrink softshrink_backward special_entr special_xlog1py split_with_sizes_copy squeeze_copy
-    stack t_copy take tanh_backward threshold threshold_backward trace transpose_copy tril triu
-    unbind_copy unfold_copy unsqueeze_copy view_copy xlogy
+    logaddexp logaddexp2 logit logit_backward logsumexp mish mish_backward nan_to_num nansum
+    narrow_copy native_batch_norm_backward native_group_norm_backward native_layer_norm_backward
+    norm permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d
+    reflection_pad3d renorm replication_pad1d replication_pad2d replication_pad3d rot90
+    sigmoid_backward silu_backward sinc softplus softplus_backward softshrink softshrink_backward
+    special_entr special_xlog1py split_with_sizes_copy squeeze_copy stack t_copy take tanh_backward
+    threshold threshold_backward trace transpose_copy tril triu unbind_copy unfold_copy
+    unsqueeze_copy view_copy xlogy
 """
-# These would round each step to 16 bits, and eager's kernels round only the result.
+# These would round more steps to 16 bits than eager's kernels do.
 _WIDENED = """
     _native_batch_norm_legit_functional binary_cross_entropy_with_logits dist dot glu glu_backward
-    huber_loss huber_loss_backward mse_loss mse_loss_backward native_dropout_backward
+    huber_loss huber_loss_backward mse_loss mse_loss_backward mvlgamma native_dropout_backward
     nll_loss2d_forward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward vdot
 """
