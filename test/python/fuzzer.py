@@ -20,8 +20,8 @@ from harness import get_aliasing, get_strides
 from torch_xopt import _torch
 from torch_xopt.backend import lower_dynamo_graph
 from torch_xopt.executable import Executable
-from torch_xopt.importer import import_graph
 from torch_xopt.options import Options
+from torch_xopt.partition import partition
 
 calls = []
 
@@ -266,7 +266,7 @@ class BothWays:
             )
         else:
             module = _torch.functionalize(function, make_inputs(programs, device)[1])
-            runner = self.build(module, import_graph(module.graph))
+            runner = self.build(module, partition(module, (), Options()))
             self.run = lambda *args: runner(args)
 
     def build(self, module, graph):

@@ -28,7 +28,7 @@ def check_each_collective(xopt):
         y = x * 2
         total = collectives.all_reduce(y, "sum", group)
         greatest = collectives.all_reduce((x + 1).t(), "max", group)
-        gathered = collectives.all_gather_tensor(total + y, 1, group)
+        gathered = collectives.all_gather_tensor(total + y, 0, group)
         part = collectives.reduce_scatter_tensor(gathered.sin(), "sum", 0, group)
         swapped = collectives.all_to_all_single(part + 1, None, None, group)
         first = collectives.broadcast(x, 0, group)

@@ -118,7 +118,7 @@ def test_encoders_and_translators(xopt, kind):
         "input_ids": xopt.randint(1, 64, 2, 9),
         "attention_mask": xopt.tensor([[1] * 9, [1] * 5 + [0] * 4]),
     }
-    target = {"decoder_input_ids": xopt.randint(1, 64, 2, 4)}
+    target = {"decoder_input_ids": xopt.randint(1, 64, 2, 4), "use_cache": False}
     inputs = {
         "bert": text,
         "vit": {"pixel_values": xopt.randn(2, 3, 16, 16)},

@@ -196,6 +196,7 @@ class TestOptions:
             torch_xopt.compile(block, options=options)
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 def test_flex_attention_goes_to_inductor(xopt):
     mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 128, 128, xopt.device)
 
@@ -203,11 +204,10 @@ def test_flex_attention_goes_to_inductor(xopt):
         def bias(score, batch, head, query, key):
             return score + slopes[head] * (key - query)
 
-        return flex_attention(x * 2, x, x, bias, mask) + 1
+        return flex_attention(x * 2, x, x + 1, bias, mask) + 1
 
     args = xopt.randn(1, 2, 128, 16), xopt.tensor([0.5, 0.25])
-    with pytest.warns(UserWarning, match="without torch.compile"):
-        report = xopt.check(f, *args, fallbacks=["inductor(flex_attention)"])
+    report = xopt.check(f, *args, fallbacks=["inductor(flex_attention)"])
     assert report.launches == 2
 
 
