@@ -80,8 +80,9 @@ static std::optional<Run> findTransposed(Evaluator &evaluator,
 
 /// A thread transposes a tile in its registers. A warp's tiles adjoin in both
 /// directions, so that every access takes whole sectors of memory.
-static void emitTiles(KernelBuilder &b, Evaluator &evaluator, AffineExpr count,
-                      Run run) {
+static void emitTiles(KernelContext context, AffineExpr count, Run run) {
+  KernelBuilder &b = context.b;
+  Evaluator &evaluator = context.evaluator;
   // Each element of each tensor takes a register, and each op takes code.
   constexpr int64_t kMostElements = 64, kFewOps = 8, kMostLanes = 16;
   bool isShort =
@@ -90,6 +91,9 @@ static void emitTiles(KernelBuilder &b, Evaluator &evaluator, AffineExpr count,
   int64_t width = fitWidth(most, run.step);
   int64_t height = fitWidth(
       std::min(most, kMostElements / (isShort ? 1 : 2) / width), run.length);
+  while (height > 2 && estimate(count) / (width * height) <
+                           context.options.multiprocessors * kBlockThreads / 2)
+    height /= 2;
   AffineExpr chunks = b.space.simplify(run.step.floorDiv(width));
   int64_t lanes =
       fitThreads(estimate(chunks), width == most ? kMostLanes / 2 : kMostLanes);
@@ -120,7 +124,7 @@ void xopt::emitKernel(KernelContext context, const MapSchedule &schedule) {
   if (schedule.pairDistance != 0)
     return emitPairs(b, evaluator, schedule);
   if (std::optional<Run> run = findTransposed(evaluator, schedule.count))
-    return emitTiles(b, evaluator, schedule.count, *run);
+    return emitTiles(context, schedule.count, *run);
 
   auto computeRun = [&](AffineExpr first, int64_t length) {
     Exprs positions = b.consecutive(first, length);

@@ -35,7 +35,7 @@ public:
 
 private:
   Tiling chooseTiling();
-  Tiling tileAlong(std::optional<Run> order);
+  Tiling tileAlong(int64_t width, std::optional<Run> order);
   Tiling tileAcross(Run run, bool isAlsoAlong);
   AffineExpr chooseParts(AffineExpr groups, AffineExpr steps);
   void combine(Team &team, SmallVector<Lanes> &totals);
@@ -69,6 +69,7 @@ Tiling RowsEmitter::chooseTiling() {
                                          schedule.rootOrders.lookup(root)));
 
   SmallVector<Run> across, along, shuffled;
+  bool isScattered = false;
   for (AffineExpr offset : evaluator.getOffsets(space, trace)) {
     if (!dependsOn(offset, column) ||
         (!dependsOn(offset, row) && schedule.rows != 1))
@@ -78,19 +79,25 @@ Tiling RowsEmitter::chooseTiling() {
     else if ((run = findRun(space, offset, row, schedule.rows)) &&
              run->step == 1)
       across.push_back(*run);
+    else
+      isScattered = true;
   }
   if (!across.empty() && across.size() >= along.size() + shuffled.size())
     return tileAcross(across.front(), !along.empty());
   bool reorders = shuffled.size() > along.size() && schedule.isOnePass &&
                   perElement.empty();
-  return tileAlong(reorders ? std::optional(shuffled.front()) : std::nullopt);
+  // A few scattered elements arrive soonest if many threads ask for them.
+  constexpr int64_t kFewElements = 1 << 18;
+  bool spreads = isScattered && schedule.isOnePass &&
+                 estimate(schedule.rows * schedule.columns) <= kFewElements;
+  return tileAlong(spreads ? 1 : evaluator.getVectorWidth(),
+                   reorders ? std::optional(shuffled.front()) : std::nullopt);
 }
 
-Tiling RowsEmitter::tileAlong(std::optional<Run> order) {
+Tiling RowsEmitter::tileAlong(int64_t width, std::optional<Run> order) {
   // With rows enough to fill the chip, each thread takes several chunks: it has
   // more loads in flight, and fewer warps have to meet.
   constexpr int64_t kChunksPerThread = 4;
-  int64_t width = evaluator.getVectorWidth();
   // Only the first row is sure to start at an aligned address.
   if (order || !schedule.isOnePass || schedule.rows != 1)
     width = fitWidth(width, order ? order->length : schedule.columns);
@@ -99,8 +106,10 @@ Tiling RowsEmitter::tileAlong(std::optional<Run> order) {
   for (Operation *op : schedule.rowOps)
     rows = getMostRows(op).value_or(rows);
   int64_t size = fitThreads(chunks);
-  if (rows >= multiprocessors && chunks >= kChunksPerThread * kWarpThreads)
-    size = fitThreads(chunks / kChunksPerThread);
+  if (int64_t fewer = fitThreads(chunks / kChunksPerThread);
+      rows * fewer >= multiprocessors * kBlockThreads &&
+      chunks >= kChunksPerThread * kWarpThreads)
+    size = fewer;
   // A larger block keeps a longer row in registers between passes.
   if (!schedule.isOnePass && columns > kBlockThreads * RowPass::kMostHeld)
     b.setThreads(size = 2 * kBlockThreads);

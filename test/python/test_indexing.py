@@ -146,7 +146,7 @@ def test_offsets_pass_two_to_the_31(xopt):
 
 @both_ways
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
-@pytest.mark.parametrize("sizes", [(2, 136, 160), (1, 183, 181), (3, 4096, 3)])
+@pytest.mark.parametrize("sizes", [(2, 136, 160), (1, 183, 181), (3, 4096, 3), (1, 1040, 1048)])
 def test_transposes(xopt, sizes, dtype, dynamic):
     def f(x, y):
         joined = torch.cat([x.mT[..., 8:], y[..., :8]], -1)
