@@ -28,6 +28,26 @@ static Value divideIntegers(KernelBuilder &b, Operation *op, Value lhs,
   return b.select(negates, b.mul(lhs, minusOne), quotient);
 }
 
+/// By squaring, with wrap-around. A negative power is 0 unless the base is 1 or
+/// -1.
+static Value raiseInteger(KernelBuilder &b, Value base, Value exponent) {
+  unsigned bits = base.getType().getIntOrFloatBitWidth();
+  Value zero = b.integer(0, bits), one = b.integer(1, bits);
+  Value unused = math::CountLeadingZerosOp::create(b, exponent);
+  Value power =
+      b.loop(b.sub(b.integer(bits, bits), unused), {one, base},
+             [&](Value bit, const Lanes &state) {
+               Value rest = arith::ShRUIOp::create(b, exponent, bit);
+               Value isSet = arith::TruncIOp::create(b, b.getI1Type(), rest);
+               Value factor = b.select(isSet, state[1], one);
+               return Lanes{b.mul(state[0], factor), b.mul(state[1], state[1])};
+             })[0];
+  Value isNegative =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::slt, exponent, zero);
+  Value shrinks = b.isUnequal(math::AbsIOp::create(b, base), one);
+  return b.select(b.both(isNegative, shrinks), zero, power);
+}
+
 /// Calls libdevice, which has each function for f32 and for f64.
 static Value callSpecial(KernelBuilder &b, SpecialOp op,
                          const Lanes &operands) {
@@ -92,6 +112,8 @@ Value xopt::applyElementwise(KernelBuilder &b, Operation *op,
     return b.createOrFold<arith::BitcastOp>(type, operands[0]);
   if (isa<arith::DivSIOp, arith::RemSIOp, arith::DivUIOp, arith::RemUIOp>(op))
     return divideIntegers(b, op, operands[0], operands[1]);
+  if (isa<math::IPowIOp>(op))
+    return raiseInteger(b, operands[0], operands[1]);
 
   Lanes wide;
   for (Value operand : operands)

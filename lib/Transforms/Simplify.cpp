@@ -3,7 +3,9 @@
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "xopt/Analysis/Layout.h"
 #include "xopt/Analysis/Program.h"
+#include "xopt/Analysis/Reads.h"
 #include "xopt/Dialect/Xopt/Views.h"
 #include "xopt/Passes.h"
 
@@ -32,6 +34,20 @@ struct ReplaceEmptyResult : RewritePattern {
     return success();
   }
 };
+
+/// A reshape that is only returned goes last. Earlier, it would hold the kernel
+/// of its source in place, and keep that from merging with later ones.
+void sinkReturnedReshapes(func::FuncOp program) {
+  Operation *end = program.front().getTerminator();
+  for (OpOperand &use : end->getOpOperands()) {
+    auto view = use.get().getDefiningOp<ViewOp>();
+    Operation *source = view ? view.getSource().getDefiningOp() : nullptr;
+    if (source && (isElementwise(source) || isRowOp(source)) &&
+        view->hasOneUse() && !getUpdatedArgument(use) && isReshape(view) &&
+        getRequiredLayout(use)->isRowMajor())
+      view->moveBefore(end);
+  }
+}
 
 struct Simplify : impl::SimplifyBase<Simplify> {
   void runOnOperation() override {
@@ -66,5 +82,6 @@ void simplify(func::FuncOp program, RewritePatternSet patterns) {
   IRRewriter rewriter(context);
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, program);
+  sinkReturnedReshapes(program);
 }
 } // namespace mlir::xopt

@@ -132,13 +132,17 @@ def judge_errors(op, samples):
             yield "untraceable", []
 
 
+def is_refused(op, sample):
+    return attempt(lambda: Case(op, [sample]).run()) is not None
+
+
 def draw(op, dtype, args):
     if args.errors:
         samples = [x.sample_input for x in op.error_inputs(args.device)]
-        return [x for x in samples if attempt(Case(op, [x]).run)]
+        return [x for x in samples if is_refused(op, x)]
     samples = list(op.sample_inputs(args.device, dtype, requires_grad=args.backward))
     random.Random(args.seed).shuffle(samples)
-    return [x for x in samples[: args.samples] if not attempt(Case(op, [x]).run)]
+    return [x for x in samples[: args.samples] if not is_refused(op, x)]
 
 
 def applies(op, dtype, args):

@@ -72,5 +72,5 @@ def test_a_weighted_loss(xopt, reduction):
 
 def test_the_gradient_of_a_bias_shares_a_kernel(xopt):
     x, bias = xopt.randn(70, 64), xopt.randn(64)
-    _, backward = check(xopt, lambda x, bias: (x + bias).relu(), x, bias)
+    _, backward = check(xopt, lambda x, w, bias: (x * w + bias).relu(), x, bias * 2, bias)
     assert backward.launches == 1

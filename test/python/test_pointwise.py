@@ -206,7 +206,8 @@ def test_steps_and_rounded_quotients_are_exact(xopt, dtype):
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_shifts_by_any_count_and_powers(xopt, dtype):
     def f(x, count):
-        return x << count, x >> count, x << 3, 5 << count, x**0, x**13, x.sign(), x.signbit()
+        powers = x**0, x**13, x**count, 2**count, (x % 3 - 1) ** count
+        return x << count, x >> count, x << 3, 5 << count, powers, x.sign(), x.signbit()
 
     xopt.check(f, integers(xopt, dtype), xopt.randint(-3, 70, 301, dtype=dtype), **EXACT)
 

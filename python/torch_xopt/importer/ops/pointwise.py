@@ -191,9 +191,11 @@ def _pow(b: Builder, out: Fake, x: Operand, y: Operand) -> Value:
             return b.apply("arith.divf", _raise_to(b, base, 0), _raise_to(b, base, int(-y)))
         if y in (0.5, -0.5):
             return b.apply("math.sqrt" if y > 0 else "math.rsqrt", base)
-    if not out.dtype.is_floating_point:
-        raise UnsupportedError("xopt raises integers only to a fixed power")
-    return b.apply("math.powf", *_promote(b, out, out.dtype, x, y))
+    if out.dtype.is_floating_point:
+        return b.apply("math.powf", *_promote(b, out, out.dtype, x, y))
+    if not isinstance(y, Value) and y < 0:
+        raise UnsupportedError("an integer has no negative power")
+    return b.apply("math.ipowi", *_promote(b, out, out.dtype, x, y))
 
 
 def _math(name: str, b: Builder, out: Fake, x: Value, *others: Operand) -> Value:
