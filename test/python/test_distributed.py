@@ -7,15 +7,19 @@ import gc
 import pytest
 import torch
 import torch.distributed as dist
+from torch._subclasses import FakeTensorMode
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_xopt
 from harness import Harness
 from models import build_llama, new_cache
 from torch_xopt import toolchain
+from torch_xopt.options import Options
+from torch_xopt.partition import partition
 
 RANKS = 2
 ALL_REDUCE = "_c10d_functional.all_reduce.default"
@@ -66,6 +70,21 @@ def check_a_graph_holds_collectives(xopt, folder):
     assert compiled.statistics[1:3] == (1, 4)
     compiled.save(path)
     torch.testing.assert_close(torch_xopt.load(path)(inputs[0]), f(inputs[0]))
+
+
+def check_only_nccl_is_captured_on_a_gpu(device):
+    def find_obstacle(group):
+        def f(x):
+            return collectives.all_reduce(x * 2, "sum", group) + 1
+
+        with FakeTensorMode():
+            module = make_fx(f, tracing_mode="fake")(torch.empty(8, device="cuda"))
+        (call,) = partition(module, (), Options()).calls
+        return call.obstacle
+
+    assert find_obstacle(dist.new_group(backend="gloo")) == "its process group does not use NCCL"
+    if device.type == "cuda":
+        assert find_obstacle(dist.group.WORLD) is None
 
 
 def build_split_llama(device):
@@ -160,6 +179,7 @@ def run_rank(rank, kind, folder):
         check_each_collective(xopt)
         check_an_input_is_updated_after_it_was_sent(xopt)
         check_a_graph_holds_collectives(xopt, folder)
+        check_only_nccl_is_captured_on_a_gpu(device)
         check_a_split_llama_decodes(xopt, compilations)
         check_a_split_llama_has_eager_s_gradients(xopt)
         check_data_parallel_training(xopt)

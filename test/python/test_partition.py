@@ -270,6 +270,16 @@ class TestPrograms:
             assert (branch.launches, branch.fallbacks) == (1, [])
             assert [entry.op for entry in outer.fallbacks] == ["cond"]
 
+    def test_an_exported_conditional(self, xopt):
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return torch.cond(x.sum() > 0, torch.sin, torch.cos, [x * 2]) * 3
+
+        x = xopt.randn(4).abs()
+        compiled = torch_xopt.compile(torch.export.export(Model(), (x,)))
+        torch.testing.assert_close((compiled(x), compiled(-x)), (Model()(x), Model()(-x)))
+        assert [len(report.fallbacks) for report in xopt.ran] == [0, 1, 0, 1]
+
     def test_gradients_through_a_conditional(self, xopt):
         def f(x):
             return torch.cond(x.sum() > 0, torch.sin, torch.cos, [x * 2]).t().sum(0).square().sum()

@@ -94,12 +94,12 @@ def test_what_the_second_form_requires(xopt, function, is_taken):
     assert len(xopt.ran) == is_taken
 
 
-@pytest.mark.parametrize("executor", [xopt_ex, xopt_cat_ex])
-def test_a_block_s_gradients(xopt, executor):
+@pytest.mark.parametrize("executors", [[xopt_ex], [xopt_cat_ex], [xopt_cat_ex, xopt_ex]])
+def test_a_block_s_gradients(xopt, executors):
     theirs, args = Block().to(xopt.device), get_block_arguments(xopt)
     ours = copy.deepcopy(theirs)
     with torch.enable_grad():
-        for block in (thunder.jit(ours, executors=[executor]), theirs):
+        for block in (thunder.jit(ours, executors=executors), theirs):
             block(*args).square().mean().backward()
     torch.testing.assert_close(*([x.grad for x in each.parameters()] for each in (ours, theirs)))
     assert len(xopt.ran) >= 2

@@ -1,5 +1,6 @@
 """Decides who runs each node of a graph: xopt's kernels, eager PyTorch or Inductor."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,12 +31,15 @@ def partition(
 ) -> ImportedGraph:
     """Imports a graph as `options` ask. `names` and `settings` are as for `import_graph`.
 
-    `build` makes a graph within it runnable.
+    `build` makes a graph within it runnable. Without one, that is compiled when it first runs.
     """
 
     def compile_branch(branch: fx.GraphModule) -> Runner:
         imported = partition(branch, (), options, build)
-        return build(branch, imported) if build else Executable(imported, options).consume
+        if build:
+            return build(branch, imported)
+        get_executable = functools.cache(lambda: Executable(imported, options))
+        return lambda args: get_executable().consume(args)
 
     graph = copy_graph(module.graph)
     for rewrite in REWRITERS:
