@@ -29,11 +29,13 @@ xopt_add_library(XoptDialect
 
 xopt_add_library(XoptAnalysis
   Analysis/Layout.cpp
-  Analysis/MatvecSchedule.cpp
+  Analysis/ProductSchedule.cpp
+  Analysis/ProductSections.cpp
   Analysis/Program.cpp
   Analysis/Reads.cpp
   Analysis/RowSchedule.cpp
   Analysis/Schedule.cpp
+  Analysis/Traffic.cpp
   LINK XoptDialect MLIRFuncDialect MLIRMathDialect)
 
 xopt_add_library(XoptTransforms
@@ -78,8 +80,13 @@ xopt_add_library(XoptKernels
   Kernels/KernelBuilderMemory.cpp
   Kernels/KernelBuilderThreads.cpp
   Kernels/Map.cpp
-  Kernels/Matvec.cpp
   Kernels/OpMeanings.cpp
+  Kernels/Products/Epilogue.cpp
+  Kernels/Products/Matmul.cpp
+  Kernels/Products/Matvec.cpp
+  Kernels/Products/Products.cpp
+  Kernels/Products/Tile.cpp
+  Kernels/Products/Tiling.cpp
   Kernels/RowPass.cpp
   Kernels/Rows.cpp
   Kernels/Team.cpp

@@ -13,6 +13,7 @@ namespace mlir::xopt {
 /// From a program to a plan and `gpu` dialect kernels.
 void buildPipeline(OpPassManager &passes,
                    const SpecializeBucketsOptions &buckets = {},
+                   const FuseOptions &fusion = {},
                    const EliminateCopiesOptions &copies = {},
                    const GenerateKernelsOptions &kernels = {});
 

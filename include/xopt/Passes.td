@@ -112,9 +112,9 @@ def SpecializeBuckets : Xopt_Pass<"xopt-specialize-buckets"> {
 
     ```mlir
     func.func @main(%x: tensor<?x8xf32, #xopt.sizes<s0>>, ...) { xopt.matmul ... }
-    // gains, with buckets=4
-    func.func @main_4(...) attributes {xopt.buckets = [array<i64: 4>]} {
-      xopt.matmul ... {xopt.most_rows = 4}
+    // gains, with buckets=8
+    func.func @main_8(...) attributes {xopt.buckets = [array<i64: 8>]} {
+      xopt.matmul ... {xopt.most_rows = 8}
     }
     ```
   }];
@@ -122,12 +122,17 @@ def SpecializeBuckets : Xopt_Pass<"xopt-specialize-buckets"> {
 
 def Fuse : Xopt_Pass<"xopt-fuse"> {
   let summary = "Groups ops into kernels";
+  let options = [
+    Option<"matmulRows", "matmul-rows", "int64_t", "64",
+           "A product of more rows than this, which is at most 64, goes to cuBLAS">,
+  ];
   let description = [{
     Visits ops last to first. An op joins the kernel that reads it, if a kernel
     family can run the result; a cheap op is repeated in every kernel that
     reads it; any other starts a kernel. Kernels over the same elements, and
-    products of the same vector, are then merged. What remains outside is
-    calls, library products, and views that they can read where they lie.
+    products of the same vector, are then merged. Neighbours that do not need
+    each other then share a launch. What remains outside is calls, library
+    products, and views that they can read where they lie.
 
     ```mlir
     %e = math.exp %x
@@ -209,6 +214,10 @@ def GenerateKernels : Xopt_Pass<"xopt-generate-kernels"> {
            "Threads that share a row of weights: a power of two up to 256, or 0 to choose">,
     Option<"matvecLoads", "matvec-loads", "int64_t", "8",
            "16-byte loads that a thread issues before it uses one, from 1 to 16">,
+    Option<"matmulColumns", "matmul-columns", "int64_t", "0",
+           "Columns of a product of several rows that a block takes: 16, 32, 64 or 128, or 0 to choose">,
+    Option<"matmulSplits", "matmul-splits", "int64_t", "0",
+           "Blocks that share the terms of those columns: up to 16, or 0 to choose">,
     Option<"attentionSplitKeys", "attention-split-keys", "int64_t", "128",
            "The fewest keys that get a block of their own in a decode step">,
     Option<"attentionWgmma", "attention-wgmma", "bool", "false",

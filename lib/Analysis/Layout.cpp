@@ -199,7 +199,16 @@ DenseSet<Value> xopt::getUpdatedArguments(func::FuncOp function) {
 std::optional<StridedView> xopt::getStridedView(Value tensor) {
   IndexSpace space(tensor.getContext());
   Exprs dims = space.addDims(getSizes(tensor));
-  Element element = lookThroughViews(space, getElement(space, tensor, dims));
+  return getStridedView(
+      space, lookThroughViews(space, getElement(space, tensor, dims)),
+      tensor.getType());
+}
+
+std::optional<StridedView> xopt::getStridedView(IndexSpace &space,
+                                                Element element, Type shape) {
+  Exprs dims;
+  for (unsigned dim = 0; dim < space.getNumDims(); ++dim)
+    dims.push_back(getAffineDimExpr(dim, shape.getContext()));
   Layout base = getLayout(element.tensor);
   AffineExpr address = base.getOffset(space, element.position);
 
@@ -214,11 +223,12 @@ std::optional<StridedView> xopt::getStridedView(Value tensor) {
   }
   if (space.simplify(space.dot(dims, strides) + offset) != address)
     return std::nullopt;
-  bool aligned = base.aligned &&
-                 space.isMultiple(offset * getElementBytes(tensor.getType()),
-                                  kAccessBytes);
+  bool aligned =
+      base.aligned &&
+      space.isMultiple(offset * getElementBytes(element.tensor.getType()),
+                       kAccessBytes);
   return StridedView{element.tensor, offset,
-                     Layout::get(tensor.getType(), strides, aligned)};
+                     Layout::get(shape, strides, aligned)};
 }
 
 bool xopt::isAlias(Value tensor) {

@@ -110,19 +110,22 @@ Kernel Kernel::of(Block &body) {
   return kernel;
 }
 
-SmallVector<Operation *> Kernel::findRowOps(Value value) const {
+SmallVector<Operation *> Kernel::findProducers(ValueRange values) const {
   SetVector<Value> reached;
-  reached.insert(value);
+  reached.insert_range(values);
   SmallVector<Operation *> found;
-  for (size_t i = 0; i < reached.size(); ++i) {
-    if (!computes(reached[i]))
-      continue;
-    Operation *op = reached[i].getDefiningOp();
-    reached.insert_range(op->getOperands());
-    if (isRowOp(op))
-      found.push_back(op);
-  }
+  for (size_t i = 0; i < reached.size(); ++i)
+    if (computes(reached[i]))
+      reached.insert_range(
+          found.emplace_back(reached[i].getDefiningOp())->getOperands());
   return found;
+}
+
+bool Kernel::reads(Value input, ValueRange values) const {
+  return llvm::is_contained(values, input) ||
+         llvm::any_of(findProducers(values), [&](Operation *op) {
+           return llvm::is_contained(op->getOperands(), input);
+         });
 }
 
 Value xopt::getDomain(Value root) {

@@ -20,14 +20,18 @@ AffineExpr RowSchedule::getPosition(IndexSpace &space, AffineExpr row,
                : space.simplify(row * columns + column);
 }
 
+SmallVector<Operation *> xopt::getRowOps(const Kernel &kernel) {
+  auto ops = llvm::filter_to_vector(kernel.ops, isRowOp);
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
+  return ops;
+}
+
 LogicalResult xopt::traceRowOps(const Kernel &kernel, IndexSpace &space,
                                 Trace &trace, RowSchedule &schedule,
                                 AffineExpr row, AffineExpr column,
                                 bool mayMoveRows) {
-  auto rowOps = llvm::filter_to_vector(kernel.ops, isRowOp);
-  llvm::sort(rowOps,
-             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
-  for (Operation *op : rowOps) {
+  for (Operation *op : getRowOps(kernel)) {
     auto positions = trace.positions.lookup(op->getResult(0));
     if (positions.empty())
       continue;

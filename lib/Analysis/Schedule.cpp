@@ -87,6 +87,41 @@ static std::optional<Schedule> traceMapOrRows(const Kernel &kernel,
   return traceRows(kernel, space, trace);
 }
 
+static std::optional<Schedule> getMapOrRows(const Kernel &kernel) {
+  IndexSpace space(kernel.roots.front().getContext());
+  Trace trace(kernel, space);
+  std::optional<Schedule> schedule = traceMapOrRows(kernel, space, trace);
+  return repeatsLittle(kernel, trace) ? schedule : std::nullopt;
+}
+
+static std::optional<Schedule> getPartsSchedule(const Kernel &kernel) {
+  // A longer row may want a block of another size.
+  constexpr int64_t kMaxParts = 4, kMaxColumns = 4096;
+  llvm::SmallMapVector<AffineExpr, Kernel, 2> parts;
+  for (Value root : kernel.roots) {
+    Kernel &part = parts[getNumElements(getDomain(root))];
+    part.roots.push_back(root);
+    part.ops.insert_range(kernel.findProducers(root));
+  }
+  if (parts.size() < 2 || parts.size() > kMaxParts)
+    return std::nullopt;
+
+  PartsSchedule schedule;
+  DenseSet<Operation *> rowOps;
+  for (const Kernel &part : parts.values()) {
+    for (Value root : kernel.roots)
+      if (part.computes(root) && !llvm::is_contained(part.roots, root))
+        return std::nullopt;
+    for (Operation *op : getRowOps(part))
+      if (!rowOps.insert(op).second ||
+          estimate(getSizes(op->getOperand(0)).back()) > kMaxColumns)
+        return std::nullopt;
+    if (!getMapOrRows(schedule.parts.emplace_back(part)))
+      return std::nullopt;
+  }
+  return schedule;
+}
+
 /// A scatter writes straight to memory, so the kernel cannot use its result or
 /// compute its destination.
 static bool canRunScatter(const Kernel &kernel, ScatterOp scatter) {
@@ -146,16 +181,13 @@ std::optional<Schedule> xopt::getSchedule(const Kernel &kernel) {
   if (!products.empty() && !getOps<ScanOp>(kernel).empty())
     return std::nullopt;
   if (!products.empty())
-    return getMatvecSchedule(kernel, products);
+    return getProductSchedule(kernel, products);
 
-  IndexSpace space(kernel.roots.front().getContext());
-  Trace trace(kernel, space);
-  std::optional<Schedule> schedule = traceMapOrRows(kernel, space, trace);
-  return repeatsLittle(kernel, trace) ? schedule : std::nullopt;
+  std::optional<Schedule> schedule = getMapOrRows(kernel);
+  return schedule ? schedule : getPartsSchedule(kernel);
 }
 
-/// Whether the trace reads `input` only where it stores `root`.
-static bool readsOnlyStored(const Trace &trace, Value input, Value root) {
+bool xopt::readsOnlyStored(const Trace &trace, Value input, Value root) {
   return llvm::all_of(trace.positions.lookup(input), [&](AffineExpr position) {
     return llvm::is_contained(trace.stores, Element{root, position});
   });
@@ -165,33 +197,26 @@ bool xopt::canOverwrite(const Kernel &kernel, Value input, Value root) {
   std::optional<Schedule> schedule = getSchedule(kernel);
   if (!schedule || std::holds_alternative<AttentionSchedule>(*schedule))
     return false;
+  if (auto *parts = std::get_if<PartsSchedule>(&*schedule))
+    return llvm::all_of(parts->parts, [&](const Kernel &part) {
+      return llvm::is_contained(part.roots, root)
+                 ? canOverwrite(part, input, root)
+                 : !part.reads(input, part.roots);
+    });
   // Outside maps, spare threads repeat the last element's work and drop the
   // result. They must not check an index that is being overwritten.
   if (!std::holds_alternative<MapSchedule>(*schedule) &&
       isa<IntegerType>(getElementTypeOrSelf(input)))
     return false;
 
-  IndexSpace space(root.getContext());
-  Trace trace(kernel, space);
-  if (auto *matvec = std::get_if<MatvecSchedule>(&*schedule)) {
-    (void)tracePrologue(kernel, space, trace, matvec->vectors);
-    if (trace.positions.contains(input))
-      return false;
-    for (MatmulOp product : getOps<MatmulOp>(kernel))
-      if (lookThroughViews(product.getRhs()) == input)
-        return false;
-    return llvm::all_of(matvec->sections, [&](const MatvecSection &section) {
-      Trace epilogue(kernel, space);
-      for (auto [output, position] : getOutputs(
-               space, section, space.addDim(space.constant(section.items))))
-        epilogue.visitRoot(output, position);
-      return readsOnlyStored(epilogue, input, root);
-    });
-  }
+  if (auto *products = std::get_if<ProductSchedule>(&*schedule))
+    return canOverwrite(kernel, *products, input, root);
   // A whole team reads what belongs to a row, and one of its threads stores it.
   if (auto *rows = std::get_if<RowSchedule>(&*schedule);
       rows && rows->isPerRow(root))
     return false;
+  IndexSpace space(root.getContext());
+  Trace trace(kernel, space);
   (void)traceMapOrRows(kernel, space, trace);
   return readsOnlyStored(trace, input, root);
 }

@@ -9,6 +9,9 @@ namespace mlir::xopt {
 /// be cheaper.
 bool repeatsLittle(const Kernel &kernel, const Trace &trace);
 
+/// Consumers come first.
+SmallVector<Operation *> getRowOps(const Kernel &kernel);
+
 /// Extends a trace of row `row` by the input of each row op that it reaches,
 /// and adds those ops to `schedule`. Fails if one needs any other row,
 /// unless it is a norm that needs one other and `mayMoveRows`.
@@ -20,13 +23,13 @@ LogicalResult traceRowOps(const Kernel &kernel, IndexSpace &space, Trace &trace,
 std::optional<RowSchedule> traceRows(const Kernel &kernel, IndexSpace &space,
                                      Trace &trace);
 
-std::optional<MatvecSchedule> getMatvecSchedule(const Kernel &kernel,
-                                                ArrayRef<MatmulOp> products);
+std::optional<ProductSchedule> getProductSchedule(const Kernel &kernel,
+                                                  ArrayRef<MatmulOp> products);
 
-/// Traces the prologue, and returns whether the family can run it.
-std::optional<RowSchedule> tracePrologue(const Kernel &kernel,
-                                         IndexSpace &space, Trace &trace,
-                                         Value vectors);
+/// Whether the trace reads `input` only where it stores `root`.
+bool readsOnlyStored(const Trace &trace, Value input, Value root);
+bool canOverwrite(const Kernel &kernel, const ProductSchedule &schedule,
+                  Value input, Value root);
 
 } // namespace mlir::xopt
 

@@ -11,9 +11,12 @@ using namespace mlir::xopt;
 /// The family and the notable ops, for people who read a profile.
 static std::string getName(const Kernel &kernel, const Schedule &schedule) {
   constexpr std::array<StringLiteral, std::variant_size_v<Schedule>> kFamilies{
-      "map", "rows", "matvec", "attention"};
+      "map", "rows", "matvec", "attention", "parts"};
   llvm::SmallSetVector<StringRef, 4> parts;
-  parts.insert(kFamilies[schedule.index()]);
+  const auto *products = std::get_if<ProductSchedule>(&schedule);
+  parts.insert(products && products->mostVectors > 1
+                   ? StringLiteral("matmul")
+                   : kFamilies[schedule.index()]);
   for (Operation *op : kernel.ops)
     if (isa<RmsNormOp, RotaryEmbeddingOp, SiluAndMulOp, GatherOp, ScatterOp,
             CopyOp>(op))

@@ -5,13 +5,14 @@ using namespace mlir;
 
 void xopt::buildPipeline(OpPassManager &passes,
                          const SpecializeBucketsOptions &buckets,
+                         const FuseOptions &fusion,
                          const EliminateCopiesOptions &copies,
                          const GenerateKernelsOptions &kernels) {
   passes.addPass(createRecognize());
   passes.addPass(createDecompose());
   passes.addPass(createNarrowAttention());
   passes.addPass(createSpecializeBuckets(buckets));
-  passes.addPass(createFuse());
+  passes.addPass(createFuse(fusion));
   passes.addPass(createEliminateCopies(copies));
   passes.addPass(createPlanMemory());
   passes.addPass(createGenerateKernels(kernels));
@@ -29,6 +30,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                                 llvm::cl::init(defaults.matvecThreads)};
   Option<int64_t> matvecLoads{*this, "matvec-loads",
                               llvm::cl::init(defaults.matvecLoads)};
+  Option<int64_t> matmulRows{*this, "matmul-rows",
+                             llvm::cl::init(xopt::FuseOptions().matmulRows)};
+  Option<int64_t> matmulColumns{*this, "matmul-columns"};
+  Option<int64_t> matmulSplits{*this, "matmul-splits"};
   Option<int64_t> attentionSplitKeys{
       *this, "attention-split-keys",
       llvm::cl::init(defaults.attentionSplitKeys)};
@@ -44,9 +49,10 @@ void xopt::registerPipeline() {
         buildPipeline(passes,
                       {SmallVector<int64_t>(options.buckets.begin(),
                                             options.buckets.end())},
-                      {options.keepCopies},
+                      {options.matmulRows}, {options.keepCopies},
                       {options.multiprocessors, options.matvecThreads,
-                       options.matvecLoads, options.attentionSplitKeys,
+                       options.matvecLoads, options.matmulColumns,
+                       options.matmulSplits, options.attentionSplitKeys,
                        options.attentionWgmma, options.overlap});
       });
 }

@@ -20,6 +20,12 @@ Evaluator::Evaluator(KernelBuilder &b, func::FuncOp function)
   }
 }
 
+Evaluator::Evaluator(const Evaluator &whole, const Kernel &part)
+    : b(whole.b), kernel(part), inputs(whole.inputs) {
+  for (Value root : part.roots)
+    outputs.push_back(whole.getOutput(root));
+}
+
 int64_t Evaluator::getVectorWidth() const {
   // Wide elements take several accesses, but not so many as to cost registers.
   constexpr int64_t kMaxBytesPerThread = 64;
@@ -81,10 +87,13 @@ void Evaluator::prefetch(ArrayRef<Element> wanted) {
         llvm::seq(knownDims, b.space.getNumDims()),
         [&](unsigned dim) { return position.isFunctionOfDim(dim); });
   };
+  // A concat does not read a piece that is empty.
+  bool mayBeEmpty = llvm::any_of(kernel.ops, llvm::IsaPred<tensor::ConcatOp>);
   size_t count = 0;
   for (const auto &[tensor, positions] : trace.positions)
-    if (isa<BlockArgument>(tensor) &&
-        cast<ShapedType>(tensor.getType()).hasStaticShape() &&
+    if (auto argument = dyn_cast<BlockArgument>(tensor);
+        argument && (!b.isEarly() || getMemory(argument).isSettled) &&
+        (!mayBeEmpty || cast<ShapedType>(tensor.getType()).hasStaticShape()) &&
         llvm::none_of(positions, needsIndex) &&
         (count += positions.size()) <= kMaxElements)
       evaluate(tensor, positions.getArrayRef());

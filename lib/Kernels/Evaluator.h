@@ -15,6 +15,8 @@ class Evaluator {
 public:
   /// Adds the function's arguments, and then its results, as parameters.
   Evaluator(KernelBuilder &b, func::FuncOp function);
+  /// For some of another's roots.
+  Evaluator(const Evaluator &whole, const Kernel &part);
 
   const Kernel &getKernel() const { return kernel; }
   const Memory &getMemory(BlockArgument argument) const {
@@ -30,7 +32,8 @@ public:
   Lanes evaluate(Value tensor, ArrayRef<AffineExpr> positions);
 
   /// Loads now what computing these elements, or storing those of roots, will
-  /// read from arguments, so that the wait overlaps other work.
+  /// read from arguments, so that the wait overlaps other work. While the
+  /// kernel may be early, that is only what is settled.
   void prefetch(ArrayRef<Element> wanted);
 
   void define(Element element, Value value);

@@ -17,8 +17,9 @@ struct KernelContext {
 
 void emitKernel(KernelContext context, const MapSchedule &schedule);
 void emitKernel(KernelContext context, const RowSchedule &schedule);
-void emitKernel(KernelContext context, const MatvecSchedule &schedule);
+void emitKernel(KernelContext context, const ProductSchedule &schedule);
 void emitKernel(KernelContext context, const AttentionSchedule &schedule);
+void emitKernel(KernelContext context, const PartsSchedule &schedule);
 
 } // namespace mlir::xopt
 

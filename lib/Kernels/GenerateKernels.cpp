@@ -12,6 +12,20 @@ namespace mlir::xopt {
 #define GEN_PASS_DEF_GENERATEKERNELS
 #include "xopt/Passes.h.inc"
 
+static void emitKernel(KernelContext context, const Schedule &schedule) {
+  std::visit([&](const auto &family) { emitKernel(context, family); },
+             schedule);
+}
+
+void emitKernel(KernelContext context, const PartsSchedule &schedule) {
+  for (const Kernel &part : schedule.parts) {
+    Evaluator evaluator(context.evaluator, part);
+    context.b.addPart([&] {
+      emitKernel({context.b, evaluator, context.options}, *getSchedule(part));
+    });
+  }
+}
+
 namespace {
 FailureOr<ScratchSize> generate(func::FuncOp function, gpu::GPUModuleOp module,
                                 const GenerateKernelsOptions &options,
@@ -28,13 +42,11 @@ FailureOr<ScratchSize> generate(func::FuncOp function, gpu::GPUModuleOp module,
                   {options.overlap, settled});
   Evaluator evaluator(b, function);
   // Only these families have work to do early.
-  if (!std::holds_alternative<MatvecSchedule>(*schedule) &&
+  if (!std::holds_alternative<ProductSchedule>(*schedule) &&
       !std::holds_alternative<AttentionSchedule>(*schedule))
     b.awaitEarlier();
-  std::visit(
-      [&](const auto &family) { emitKernel({b, evaluator, options}, family); },
-      *schedule);
-  b.finish();
+  emitKernel({b, evaluator, options}, *schedule);
+  b.finish(Traffic::of(evaluator.getKernel(), function.getArguments()));
   return b.getScratchSize();
 }
 
@@ -111,6 +123,13 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
       return signalPassFailure();
     }
 
+    if (!llvm::is_contained({0, 16, 32, 64, 128}, matmulColumns.getValue()) ||
+        matmulSplits < 0 || matmulSplits > 16) {
+      module.emitError("expected matmul-columns 0, 16, 32, 64 or 128, and "
+                       "matmul-splits from 0 to 16");
+      return signalPassFailure();
+    }
+
     auto builder = OpBuilder::atBlockEnd(module.getBody());
     auto kernels =
         gpu::GPUModuleOp::create(builder, module.getLoc(), plan::kKernelModule);
@@ -122,8 +141,8 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
         continue;
       FailureOr<ScratchSize> size =
           generate(function, kernels,
-                   {multiprocessors, matvecThreads, matvecLoads,
-                    attentionSplitKeys, attentionWgmma, overlap},
+                   {multiprocessors, matvecThreads, matvecLoads, matmulColumns,
+                    matmulSplits, attentionSplitKeys, attentionWgmma, overlap},
                    settled.lookup(function.getNameAttr()));
       if (failed(size))
         return signalPassFailure();

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -30,7 +30,7 @@ KernelBuilder::KernelBuilder(Location loc, Operation *module, StringRef name,
   }
 }
 
-void KernelBuilder::finish() {
+void KernelBuilder::finish(Traffic traffic) {
   // A later launch that waits for this one then waits for all before it.
   awaitEarlier();
   gpu::ReturnOp::create(*this);
@@ -38,6 +38,8 @@ void KernelBuilder::finish() {
   kernel.setFunctionType(getFunctionType(entry->getArgumentTypes(), {}));
   kernel.setKnownBlockSize(
       ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+  kernel->setAttr(plan::kTrafficAttr,
+                  getAttr<ExprsAttr>(ArrayRef{traffic.read, traffic.written}));
   kernel->setAttr(plan::kThreadsAttr, getI64IntegerAttr(threads));
   kernel->setAttr(plan::kTensorMapsAttr, getArrayAttr(tensorMaps));
   kernel->setAttr(plan::kScalarsAttr, getAttr<ExprsAttr>(scalars));
@@ -53,8 +55,14 @@ Memory KernelBuilder::addBuffer(Type elementType, bool aligned) {
 }
 
 Scratch KernelBuilder::addScratch(ScratchSize size) {
-  scratchSize = size;
-  return {addBuffer(getF32Type(), true), addBuffer(getI32Type(), true)};
+  if (!scratch.floats.pointer)
+    scratch = {addBuffer(getF32Type(), true), addBuffer(getI32Type(), true)};
+  auto start = int64_t(llvm::alignTo<4>(scratchSize.floats));
+  Scratch added{
+      advance(scratch.floats, space.constant(start)),
+      advance(scratch.counters, space.constant(scratchSize.counters))};
+  scratchSize = {start + size.floats, scratchSize.counters + size.counters};
+  return added;
 }
 
 Value KernelBuilder::addTensorMap(plan::TensorMapAttr map) {
@@ -100,11 +108,36 @@ void KernelBuilder::setThreads(int64_t count) {
                 space.constant(count));
 }
 
+void KernelBuilder::setResidentBlocks(int64_t count) {
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    getI32IntegerAttr(static_cast<int32_t>(count)));
+}
+
 AffineExpr KernelBuilder::setBlocks(AffineExpr count) {
-  function->setAttr(plan::kBlocksAttr,
-                    getAttr<ExprAttr>(space.simplify(count)));
+  count = space.simplify(count);
+  function->setAttr(
+      plan::kBlocksAttr,
+      getAttr<ExprAttr>(earlierBlocks ? space.simplify(earlierBlocks + count)
+                                      : count));
   Value id = gpu::BlockIdOp::create(*this, gpu::Dimension::x);
-  return bind(arith::IndexCastUIOp::create(*this, getI64Type(), id), count);
+  Value block = arith::IndexCastUIOp::create(*this, getI64Type(), id);
+  if (earlierBlocks) {
+    block = sub(block, index(earlierBlocks));
+    Value isOwn = arith::CmpIOp::create(*this, arith::CmpIPredicate::ult, block,
+                                        index(count));
+    setInsertionPoint(
+        scf::IfOp::create(*this, isOwn, /*withElseRegion=*/false).thenYield());
+  }
+  return bind(block, count);
+}
+
+void KernelBuilder::addPart(function_ref<void()> body) {
+  auto earlier = function->getAttrOfType<ExprAttr>(plan::kBlocksAttr);
+  llvm::SaveAndRestore inPart(earlierBlocks,
+                              earlier ? earlier.getValue() : space.constant(0));
+  llvm::SaveAndRestore othersWaits(waits);
+  InsertionGuard guard(*this);
+  withSharedScope(body);
 }
 
 Value KernelBuilder::integer(int64_t value, unsigned bits) {

@@ -6,6 +6,7 @@
 #define XOPT_LIB_KERNELS_KERNELBUILDER_H
 
 #include "mlir/IR/Builders.h"
+#include "xopt/Analysis/Traffic.h"
 #include "xopt/Dialect/Plan/PlanOps.h"
 #include "llvm/ADT/BitVector.h"
 
@@ -50,12 +51,12 @@ public:
   /// Starts a `gpu.func` at the end of `module`.
   KernelBuilder(Location loc, Operation *module, StringRef name,
                 Overlap overlap);
-  void finish();
+  void finish(Traffic traffic);
 
   // Parameters and shared memory.
 
   Memory addBuffer(Type elementType, bool aligned);
-  /// Adds the buffers through which blocks merge their results.
+  /// Adds room in the buffers through which blocks merge their results.
   Scratch addScratch(ScratchSize size);
   ScratchSize getScratchSize() const { return scratchSize; }
   /// Returns the address of the map that the runtime makes.
@@ -72,8 +73,13 @@ public:
 
   /// Sets the number of blocks, and returns the index of this one.
   AffineExpr setBlocks(AffineExpr count);
+  /// The blocks that `body` sets follow those of earlier parts, and are the
+  /// only ones to run the rest of it.
+  void addPart(function_ref<void()> body);
   /// Sets the threads of a block, before anything uses their number.
   void setThreads(int64_t count);
+  /// Limits the registers, so that a multiprocessor holds so many blocks.
+  void setResidentBlocks(int64_t count);
   int64_t getThreads() const { return threads; }
   AffineExpr getThread() const { return thread; }
   AffineExpr getWarp() { return space.simplify(thread.floorDiv(kWarpThreads)); }
@@ -117,6 +123,8 @@ public:
   Value zero(Type type);
   Value widen(Value value);
   Value round(Value value, Type type);
+  /// An i8 as an f32. The GPU's own conversion is slower than its memory.
+  Value convertByte(Value byte, bool isSigned);
   Value add(Value lhs, Value rhs);
   Value sub(Value lhs, Value rhs);
   Value mul(Value lhs, Value rhs);
@@ -203,7 +211,12 @@ private:
   unsigned numBuffers = 0;
   SmallVector<Attribute> tensorMaps;
   Exprs scalars;
+  /// The f32 values that any float type holds exactly.
+  DenseSet<Value> wholeBytes;
+  Scratch scratch;
   ScratchSize scratchSize;
+  /// While a part is emitted, the blocks of those before it.
+  AffineExpr earlierBlocks;
   int64_t sharedInUse = 0, sharedBytes = 0;
 };
 

@@ -32,6 +32,18 @@ Value KernelBuilder::zero(Type type) {
 Value KernelBuilder::widen(Value value) {
   if (!value.getType().isF16() && !value.getType().isBF16())
     return value;
+  if (auto rounding = value.getDefiningOp<arith::TruncFOp>()) {
+    Value exact = rounding.getIn();
+    if (wholeBytes.contains(exact))
+      return exact;
+    // A pair is rounded several times faster than one, and above a zero it is
+    // already wide.
+    if (value.getType().isBF16() && exact.getType().isF32()) {
+      Value pair = LLVM::FPTruncOp::create(
+          *this, VectorType::get(2, value.getType()), pack({f32(0), exact}));
+      return LLVM::BitcastOp::create(*this, getF32Type(), pair);
+    }
+  }
   auto lane = value.getDefiningOp<LLVM::ExtractElementOp>();
   if (!lane || value.getType().isF16())
     return arith::ExtFOp::create(*this, getF32Type(), value);
@@ -49,6 +61,18 @@ Value KernelBuilder::widen(Value value) {
   else
     bits = arith::AndIOp::create(*this, bits, integer(-0x10000, 32));
   return arith::BitcastOp::create(*this, getF32Type(), bits);
+}
+
+Value KernelBuilder::convertByte(Value byte, bool isSigned) {
+  // From 2^23 on, a float's last bits count ones.
+  constexpr int64_t kBits = 0x4B000000, kValue = 1 << 23;
+  int64_t bias = isSigned ? 128 : 0;
+  Value bits = arith::ExtUIOp::create(*this, getI32Type(), byte);
+  bits = arith::XOrIOp::create(*this, bits, integer(kBits + bias, 32));
+  Value value = sub(arith::BitcastOp::create(*this, getF32Type(), bits),
+                    f32(double(kValue + bias)));
+  wholeBytes.insert(value);
+  return value;
 }
 
 Value KernelBuilder::round(Value value, Type type) {

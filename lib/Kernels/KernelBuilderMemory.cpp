@@ -89,14 +89,14 @@ Lanes KernelBuilder::getMembers(Value aggregate) {
 
 Lanes KernelBuilder::ptx(const Twine &text, const Twine &constraints,
                          ValueRange operands, ArrayRef<Type> results) {
-  Type type = results.empty()
-                  ? nullptr
-                  : LLVM::LLVMStructType::getLiteral(getContext(), results);
+  Type type = results.empty() ? nullptr : results.front();
+  if (results.size() > 1)
+    type = LLVM::LLVMStructType::getLiteral(getContext(), results);
   auto op = LLVM::InlineAsmOp::create(
       *this, type, operands, text.str(), constraints.str(),
       /*has_side_effects=*/true, /*is_align_stack=*/false,
       LLVM::TailCallKind::None, nullptr, nullptr);
-  return type ? getMembers(op.getRes()) : Lanes();
+  return results.size() > 1 ? getMembers(op.getRes()) : Lanes(op->getResults());
 }
 
 Value KernelBuilder::stream(const Memory &memory, AffineExpr offset) {

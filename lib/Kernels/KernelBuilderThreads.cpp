@@ -40,19 +40,18 @@ Value KernelBuilder::exchange(Value value, int64_t mask) {
 
 Value KernelBuilder::arriveLast(const Memory &counters, AffineExpr counter,
                                 Value count) {
-  constexpr StringLiteral kScope = "device";
   Memory verdict = allocateShared(getI1Type(), 1);
   AffineExpr origin = space.constant(0);
-  // The barriers extend the first thread's fences to the whole block.
+  // The barriers extend the first thread's ordering to the whole block.
   barrier();
   when(less(thread, space.constant(1)), [&] {
     Value last = sub(count, integer(1, 32));
-    LLVM::FenceOp::create(*this, LLVM::AtomicOrdering::acq_rel, kScope);
-    // The last arrival wraps the counter back to zero.
-    Value before = LLVM::AtomicRMWOp::create(
-        *this, LLVM::AtomicBinOp::uinc_wrap, address(counters, counter), last,
-        LLVM::AtomicOrdering::monotonic, kScope);
-    LLVM::FenceOp::create(*this, LLVM::AtomicOrdering::acq_rel, kScope);
+    // The last arrival wraps the counter back to zero. LLVM would order this
+    // with two full fences.
+    Value before =
+        ptx("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;", "=r,l,r,~{memory}",
+            {address(counters, counter), last}, getI32Type())
+            .front();
     store(verdict, origin, isEqual(before, last));
   });
   barrier();

@@ -114,6 +114,9 @@ Value xopt::applyElementwise(KernelBuilder &b, Operation *op,
     return divideIntegers(b, op, operands[0], operands[1]);
   if (isa<math::IPowIOp>(op))
     return raiseInteger(b, operands[0], operands[1]);
+  if (isa<arith::SIToFPOp, arith::UIToFPOp>(op) &&
+      operands[0].getType().isInteger(8) && !type.isF64())
+    return b.round(b.convertByte(operands[0], isa<arith::SIToFPOp>(op)), type);
 
   Lanes wide;
   for (Value operand : operands)

@@ -64,9 +64,14 @@ static Parts splitIfF32(KernelBuilder &b, Type type, ArrayRef<Value> words) {
   constexpr int64_t kLastPlace = 1 << 13;
   Parts parts(2);
   for (Value word : words) {
-    Value raised = b.add(word, b.integer(kLastPlace / 2, 32));
-    Value high = arith::AndIOp::create(b, raised, b.integer(-kLastPlace, 32));
     Value whole = LLVM::BitcastOp::create(b, type, word);
+    // Rounding up must not make the greatest floats infinite.
+    Value isSafe =
+        arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
+                              LLVM::FAbsOp::create(b, whole), b.f32(0x1p127));
+    Value raised =
+        b.select(isSafe, b.add(word, b.integer(kLastPlace / 2, 32)), word);
+    Value high = arith::AndIOp::create(b, raised, b.integer(-kLastPlace, 32));
     parts[0].push_back(high);
     parts[1].push_back(
         toBits(b, b.sub(whole, LLVM::BitcastOp::create(b, type, high))));
@@ -94,14 +99,44 @@ static Lanes mma(KernelBuilder &b, Type type, Lanes lhs, Lanes rhs,
 /// Adds the products of parts, but not that of two small ones.
 static void accumulate(KernelBuilder &b, Type type, MutableArrayRef<Value> sums,
                        const Parts &lhs, const Parts &rhs) {
+  if (!type.isF32()) {
+    for (const Lanes &part : llvm::reverse(lhs))
+      llvm::copy(mma(b, type, part, rhs[0], sums), sums.begin());
+    return;
+  }
   // A tensor core truncates its sums, which would show in f32.
-  Lanes total = type.isF32() ? Lanes(4, b.f32(0)) : Lanes(sums);
-  for (const Lanes &small : llvm::drop_begin(rhs))
-    total = mma(b, type, lhs[0], small, total);
-  for (const Lanes &part : llvm::reverse(lhs))
-    total = mma(b, type, part, rhs[0], total);
-  for (auto [sum, term] : llvm::zip(sums, total))
-    sum = type.isF32() ? b.add(sum, term) : term;
+  Lanes none(sums.size(), b.f32(0));
+  Lanes large = mma(b, type, lhs[0], rhs[0], none);
+  Lanes small =
+      mma(b, type, lhs[1], rhs[0], mma(b, type, lhs[0], rhs[1], none));
+  for (auto [sum, main, rest] : llvm::zip(sums, large, small)) {
+    // The rest of an infinity is NaN.
+    Value isInfinite =
+        b.isEqual(LLVM::FAbsOp::create(b, main), b.f32(INFINITY));
+    sum = b.add(sum, b.select(isInfinite, main, b.add(main, rest)));
+  }
+}
+
+void xopt::multiplyRuns(KernelBuilder &b, Fragments &sums, ArrayRef<Lanes> lhs,
+                        ArrayRef<Lanes> rhs) {
+  Type type = lhs[0][0].getType();
+  auto toWords = [&](const Lanes &run) {
+    return b.unpack(LLVM::BitcastOp::create(
+        b, VectorType::get(4, b.getI32Type()), b.pack(run)));
+  };
+  auto left = llvm::map_to_vector(lhs, toWords),
+       right = llvm::map_to_vector(rhs, toWords);
+  for (size_t word : {0, 2}) {
+    for (int64_t row = 0; row < sums.rows / 16; ++row) {
+      const Lanes &upper = left[2 * row], &lower = left[2 * row + 1];
+      Parts parts = splitIfF32(
+          b, type,
+          {upper[word], lower[word], upper[word + 1], lower[word + 1]});
+      for (int64_t column = 0; column < sums.columns / 8; ++column)
+        accumulate(b, type, sums.getBlock(row, column), parts,
+                   splitIfF32(b, type, ArrayRef(right[column]).slice(word, 2)));
+    }
+  }
 }
 
 void xopt::multiplyByTransposed(KernelBuilder &b, Fragments &sums,

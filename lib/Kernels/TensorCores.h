@@ -69,6 +69,11 @@ Lanes roundToLeftOperand(KernelBuilder &b, Fragments &matrix, Type type,
 void multiplyByTransposed(KernelBuilder &b, Fragments &sums,
                           const SharedMatrix &lhs, const SharedMatrix &rhs,
                           int64_t depth);
+/// The same for operands in registers. Of each of its rows of `lhs` and of the
+/// transposed `rhs`, a thread has a run of 16 bytes. The four threads of a row
+/// have different terms, and the same ones in every row.
+void multiplyRuns(KernelBuilder &b, Fragments &sums, ArrayRef<Lanes> lhs,
+                  ArrayRef<Lanes> rhs);
 /// `lhs` is rounded to a 16-bit `rhs`'s type. If `isPrecise`, what that
 /// rounding loses is multiplied too.
 void multiply(KernelBuilder &b, Fragments &sums, Fragments lhs,

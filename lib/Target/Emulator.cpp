@@ -102,9 +102,6 @@ public:
       if (isa<LoadInst, StoreInst>(op))
         checkAccess(op, getLoadStorePointerOperand(op), getLoadStoreType(op),
                     getLoadStoreAlignment(op));
-      else if (auto *atomic = dyn_cast<AtomicRMWInst>(op))
-        checkAccess(op, atomic->getPointerOperand(), atomic->getType(),
-                    atomic->getAlign());
       else if (isa<FPExtInst>(op) && op->getOperand(0)->getType()->isBFloatTy())
         extendByShifting(op);
       else if (isa<UnreachableInst>(op))
@@ -216,7 +213,7 @@ private:
     StringRef name = call->getCalledOperand()->getName();
     if (auto *ptx = dyn_cast<InlineAsm>(call->getCalledOperand())) {
       name = getMnemonic(ptx->getAsmString());
-      if (name.starts_with("ld."))
+      if (name.starts_with("ld.") || name.starts_with("atom."))
         checkAccess(
             call, call->getArgOperand(0), call->getType(),
             Align(module.getDataLayout().getTypeStoreSize(call->getType())));

@@ -162,6 +162,7 @@ private:
     auto scalars = kernel->getAttrOfType<ExprsAttr>(plan::kScalarsAttr);
     auto threads = kernel->getAttrOfType<IntegerAttr>(plan::kThreadsAttr);
     auto maps = kernel->getAttrOfType<ArrayAttr>(plan::kTensorMapsAttr);
+    auto traffic = kernel->getAttrOfType<ExprsAttr>(plan::kTrafficAttr);
     auto mapsOperand = [&](Attribute entry) {
       auto map = dyn_cast<plan::TensorMapAttr>(entry);
       return map && map.getBuffer() < launch->getNumOperands();
@@ -173,14 +174,15 @@ private:
       return launch.emitOpError("does not match its kernel's parameters");
     auto [known, isNew] = kernelIds.try_emplace(kernel, kernels.size());
     if (isNew)
-      kernels.push_back(
-          json::Object{{"name", toText(kernel.getName())},
-                       {"blocks", toJson(blocks.getValue())},
-                       {"threads", threads.getValue().getLimitedValue()},
-                       {"overlaps", kernel->hasAttr(plan::kOverlapsAttr)},
-                       {"tensor_maps", toJson(maps)},
-                       {"shared_bytes", shared.getValue().getLimitedValue()},
-                       {"scalars", toJson(scalars.getValues())}});
+      kernels.push_back(json::Object{
+          {"name", toText(kernel.getName())},
+          {"blocks", toJson(blocks.getValue())},
+          {"threads", threads.getValue().getLimitedValue()},
+          {"overlaps", kernel->hasAttr(plan::kOverlapsAttr)},
+          {"tensor_maps", toJson(maps)},
+          {"traffic", traffic ? toJson(traffic.getValues()) : json::Array()},
+          {"shared_bytes", shared.getValue().getLimitedValue()},
+          {"scalars", toJson(scalars.getValues())}});
     return known->second;
   }
 

@@ -72,6 +72,11 @@ define void @emulate.griddepcontrol.wait(ptr %thread) {
 
 ; Memory.
 
+define i32 @emulate.atom.acq_rel.gpu.global.inc.u32(ptr %thread, ptr addrspace(1) %address, i32 %last) {
+  %before = atomicrmw uinc_wrap ptr addrspace(1) %address, i32 %last monotonic
+  ret i32 %before
+}
+
 define void @emulate.prefetch.global.L2(ptr %thread, ptr addrspace(1) %address) {
   ret void
 }

@@ -63,7 +63,12 @@ int64_t chooseBound(Operation *op, const Substitution &capacities) {
                                     : kFewRows;
   if (!isRising(rows) || most < 1 || most > limit)
     return 0;
-  return isa<MatmulOp>(op) ? *most : limit;
+  // A tensor core takes eight rows of a product at a time.
+  if (isa<MatmulOp>(op))
+    return *most == 1
+               ? 1
+               : int64_t(llvm::PowerOf2Ceil(std::max<int64_t>(*most, 8)));
+  return limit;
 }
 
 void substitute(func::FuncOp entry, const Substitution &values) {

@@ -30,6 +30,9 @@ class Options:
     keep_copies: bool = False
     matvec_threads: int | None = None
     matvec_loads: int | None = None
+    matmul_rows: int | None = None
+    matmul_columns: int | None = None
+    matmul_splits: int | None = None
     attention_split_keys: int | None = None
     attention_wgmma: bool = False
     overlap: bool = True

@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from .importer import Call
 from .toolchain import Plan
@@ -21,11 +22,24 @@ class Finding:
         return f"{self.op} at {self.source or 'an unknown line'}: {self.reason}"
 
 
+def _are_fixed(expressions: list[Any]) -> bool:
+    return bool(expressions) and all(isinstance(x, int) for x in expressions)
+
+
+def _count_bytes(matrix: dict[str, Any]) -> Any:
+    bits = int(matrix["type"].lstrip("bf"))
+    return math.prod(matrix["sizes"]) * bits // 8 if _are_fixed(matrix["sizes"]) else None
+
+
 @dataclasses.dataclass
 class Report:
-    """`launched` names each kernel and library product of one call, in order."""
+    """`launched` names each kernel and library product of one call, in order.
+
+    `traffic` has the bytes that each reads and writes, or `None` if they depend on a symbolic size.
+    """
 
     launched: list[str] = dataclasses.field(default_factory=list)
+    traffic: list[tuple[int, int] | None] = dataclasses.field(default_factory=list)
     kernels: int = 0
     copies: list[Finding] = dataclasses.field(default_factory=list)
     fallbacks: list[Finding] = dataclasses.field(default_factory=list)
@@ -49,9 +63,14 @@ class Report:
                         report.splits.append(Finding(step["callee"], obstacle, step["source"]))
                 elif step["op"] == "matmul":
                     report.launched.append("library matmul")
+                    values = plan["entries"][entry]["values"]
+                    lhs, rhs, out = (_count_bytes(values[i]) for i in step["operands"])
+                    report.traffic.append(None if None in (lhs, rhs, out) else (lhs + rhs, out))
                 elif step["op"] == "launch":
-                    name = plan["kernels"][step["id"]]["name"]
+                    kernel = plan["kernels"][step["id"]]
+                    name, traffic = kernel["name"], kernel.get("traffic", [])
                     report.launched.append(name)
+                    report.traffic.append(tuple(traffic) if _are_fixed(traffic) else None)
                     if "reason" in step:
                         report.copies.append(Finding(name, step["reason"], step["source"]))
         report.kernels = sum(distinct.values())

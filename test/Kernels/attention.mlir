@@ -25,7 +25,7 @@
 // CHECK: nvvm.cp.async.shared.global
 // CHECK: nvvm.ldmatrix
 // CHECK: nvvm.mma.sync
-// CHECK: llvm.atomicrmw uinc_wrap
+// CHECK: atom.acq_rel.gpu.global.inc
 
 // PTX: .param .align 64 .b8 attention_0_param_9[128]
 // PTX-NOT: .local

@@ -9,8 +9,8 @@
 // CHECK-SAME: plan.blocks = #xopt.expr<39{{[0-9]}}>
 // CHECK: scf.for
 // CHECK-COUNT-4: llvm.load {{.*}} : !llvm.ptr<1> -> vector<4xf32>
-// CHECK: llvm.atomicrmw uinc_wrap
-// CHECK-NOT: llvm.atomicrmw
+// CHECK: atom.acq_rel.gpu.global.inc
+// CHECK-NOT: atom.
 func.func @all(%x: tensor<268435456xf32>) -> tensor<f32> {
   %y = xopt.reduce sum %x : tensor<268435456xf32> to tensor<f32>
   return %y : tensor<f32>

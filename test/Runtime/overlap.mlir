@@ -27,7 +27,7 @@
 
 func.func @main(%x: !x) -> (!x, !column, !gram) {
   %exp = math.exp %x : !x
-  %firsts = xopt.view %x at <d0 * 3> : !x to !column
+  %firsts = xopt.view %exp at <d0 * 3> : !x to !column
   %cos = math.cos %firsts : !column
   %t = xopt.view %x at <d0 + d1 * 3> : !x to !t
   %rows = xopt.matmul %x, %t : !x, !t to !gram

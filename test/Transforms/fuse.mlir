@@ -64,14 +64,14 @@ func.func @prologue_products_and_epilogue(%x: !x, %w1: !w, %w2: !w) -> !x {
 
 // -----
 
-!w = tensor<64x64xbf16>
+!w = tensor<72x72xbf16>
 
 // CHECK-LABEL: @a_large_product_reads_its_view_in_place
 // CHECK-NEXT: xopt.view
 // CHECK-NEXT: xopt.matmul
 // CHECK-NEXT: return
 func.func @a_large_product_reads_its_view_in_place(%x: !w, %w: !w) -> !w {
-  %t = xopt.view %w at <d0 + d1 * 64> : !w to !w
+  %t = xopt.view %w at <d0 + d1 * 72> : !w to !w
   %y = xopt.matmul %x, %t : !w, !w to !w
   return %y : !w
 }
@@ -86,4 +86,31 @@ func.func @siblings(%x: !x) -> (!x, !x) {
   %cos = math.cos %x : !x
   %sin = math.sin %x : !x
   return %cos, %sin : !x, !x
+}
+
+// -----
+
+// CHECK-LABEL: @neighbours_of_other_sizes
+// CHECK-NEXT: :2 = xopt.fusion(%arg0, %arg1)
+func.func @neighbours_of_other_sizes(%x: tensor<8xf32>, %y: tensor<24xf32>) -> (tensor<8xf32>, tensor<24xf32>) {
+  %cos = math.cos %x : tensor<8xf32>
+  %sin = math.sin %y : tensor<24xf32>
+  return %cos, %sin : tensor<8xf32>, tensor<24xf32>
+}
+
+// -----
+
+!x = tensor<8x64xbf16>
+!w = tensor<64x64xbf16>
+
+// CHECK-LABEL: @a_cast_of_the_weights
+// CHECK-NEXT: xopt.fusion
+// CHECK: arith.sitofp
+// CHECK-NOT: xopt.fusion
+// CHECK: xopt.matmul
+func.func @a_cast_of_the_weights(%x: !x, %bytes: tensor<64x64xi8>) -> !x {
+  %w = arith.sitofp %bytes : tensor<64x64xi8> to !w
+  %t = xopt.view %w at <d0 + d1 * 64> : !w to !w
+  %y = xopt.matmul %x, %t : !x, !w to !x
+  return %y : !x
 }

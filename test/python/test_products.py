@@ -23,7 +23,7 @@ def test_matvec_is_as_close_to_float64_as_rounding_allows(xopt, vectors, rows, c
     actual = torch.compile(F.linear, backend="xopt")(x, w)
     exact = F.linear(x.double(), w.double())
     torch.testing.assert_close(actual.double(), exact, rtol=torch.finfo(dtype).eps / 2, atol=2e-6)
-    assert get_families(xopt.ran[0]) == ["matvec"]
+    assert get_families(xopt.ran[0]) == ["matvec" if vectors == 1 else "matmul"]
 
 
 @pytest.mark.parametrize(("threads", "loads"), [(1, 1), (8, 3), (32, 16), (64, 4), (256, 8)])
@@ -33,7 +33,7 @@ def test_every_tiling_gives_the_same_values(xopt, threads, loads):
         return F.silu(F.linear(x, gate)) * F.linear(x, up, bias)
 
     arguments = (
-        xopt.randn(2, 1000),
+        xopt.randn(1, 1000),
         weights(xopt, 19, 1000),
         weights(xopt, 19, 1000),
         xopt.randn(19),
@@ -74,7 +74,7 @@ def test_larger_products_go_to_the_library(xopt, dtype, dynamic):
         return plain, F.linear(x * 2, w.t(), bias), batch @ batch.mT, batch @ w
 
     # Small integers make every order of summation exact.
-    sizes = (20, 24), (24, 17), (17,), (3, 6, 24)
+    sizes = (130, 72), (72, 65), (65,), (3, 22, 72)
     arguments = [xopt.randint(-2, 3, *size, dtype=dtype) for size in sizes]
     assert xopt.check(f, *arguments, dynamic=dynamic).launched.count("library matmul") == 8
 

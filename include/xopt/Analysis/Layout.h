@@ -68,6 +68,10 @@ struct StridedView {
   Layout layout;
 };
 std::optional<StridedView> getStridedView(Value tensor);
+/// The same for `element`, as a function of the space's only dims, which are
+/// the coordinates in a tensor of type `shape`.
+std::optional<StridedView> getStridedView(IndexSpace &space, Element element,
+                                          Type shape);
 
 /// Whether `tensor` is a view that has its source's memory exactly.
 bool isAlias(Value tensor);

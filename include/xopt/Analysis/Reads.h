@@ -66,8 +66,13 @@ struct Kernel {
     return ops.contains(value.getDefiningOp());
   }
 
-  /// The kernel's row ops that `value` is, or is computed from.
-  SmallVector<Operation *> findRowOps(Value value) const;
+  /// The kernel's ops whose results `values` are, or are computed from.
+  SmallVector<Operation *> findProducers(ValueRange values) const;
+  /// Whether computing `values` takes `input`.
+  bool reads(Value input, ValueRange values) const;
+  SmallVector<Operation *> findRowOps(Value value) const {
+    return llvm::filter_to_vector(findProducers(value), isRowOp);
+  }
 };
 
 /// The tensor over whose elements a root is computed: a scatter's updates, or

@@ -4,9 +4,7 @@
 #ifndef XOPT_ANALYSIS_SCHEDULE_H
 #define XOPT_ANALYSIS_SCHEDULE_H
 
-#include "xopt/Analysis/Reads.h"
-
-#include "llvm/ADT/SmallBitVector.h"
+#include "xopt/Analysis/Products.h"
 
 #include <variant>
 
@@ -17,9 +15,6 @@ namespace mlir::xopt {
 AffineExpr getRows(Operation *op);
 /// That count if it is fixed, or else the op's `kMostRowsAttr`.
 std::optional<int64_t> getMostRows(Operation *op);
-
-/// Past this many rows, multiply-adds rather than memory set a product's pace.
-constexpr int64_t kMaxVectors = 4;
 
 /// Every root has `count` elements. Each is computed on its own or, for a
 /// rotary embedding, with the one `pairDistance` away, so that both can be
@@ -60,24 +55,22 @@ struct RowSchedule {
 /// leave most of the chip idle.
 bool hasLongRows(Operation *op);
 
-/// Roots that are computed from the same rows of weights. Each of `items`
-/// covers one column of each root, or two that lie `pairDistance` apart.
-struct MatvecSection {
-  SmallVector<Value> roots;
-  /// The dimensions of each root's domain that pick one of the vectors.
-  SmallVector<llvm::SmallBitVector> vectorDims;
-  int64_t items = 0;
-  int64_t pairDistance = 0;
-};
-
 /// A few vectors times some matrices, with a prologue that computes the vectors
 /// and an epilogue that computes the roots.
-struct MatvecSchedule {
+struct ProductSchedule {
+  /// These are the same for all weights.
+  int64_t getWeightBytes() const { return weights.front().second.getBytes(); }
+  bool isAcross() const { return weights.front().second.isAcross(); }
+  bool usesTensorCores() const { return mostVectors > 1 || isAcross(); }
+
   Value vectors;
-  int64_t mostVectors = 0;
-  /// Set if each block computes the vectors into shared memory first.
-  std::optional<RowSchedule> prologue;
-  SmallVector<MatvecSection> sections;
+  int64_t mostVectors = 0, depth = 0;
+  /// Whether any op computes the vectors, and those among them that are row
+  /// ops.
+  bool hasPrologue = false;
+  RowSchedule prologue;
+  llvm::SmallMapVector<Operation *, Weights, 4> weights;
+  SmallVector<ProductSection, 3> sections;
   /// For each product's result, how many of its columns are computed.
   DenseMap<Value, int64_t> columnsComputed;
 };
@@ -91,32 +84,16 @@ struct AttentionSchedule {
 /// holds rows that share their keys.
 constexpr int64_t kFragmentRows = 16;
 
-using Schedule =
-    std::variant<MapSchedule, RowSchedule, MatvecSchedule, AttentionSchedule>;
+/// Maps and short rows over different counts of elements, which do not need
+/// each other. Each part has its own blocks of one launch.
+struct PartsSchedule {
+  SmallVector<Kernel, 2> parts;
+};
+
+using Schedule = std::variant<MapSchedule, RowSchedule, ProductSchedule,
+                              AttentionSchedule, PartsSchedule>;
 
 std::optional<Schedule> getSchedule(const Kernel &kernel);
-
-/// How many vectors a root of a section has. Each gets a thread of its own.
-AffineExpr countVectors(const MatvecSection &section, Value root);
-
-/// The elements of the roots' domains that one thread stores for one item of a
-/// section. Each `tensor` is a root. `addVector` gives the thread's vector
-/// among so many, and is by default a new dim.
-SmallVector<Element>
-getOutputs(IndexSpace &space, const MatvecSection &section, AffineExpr item,
-           function_ref<AffineExpr(AffineExpr)> addVector = nullptr);
-
-/// An element of a product, with its row and column.
-struct Sum {
-  Element element;
-  AffineExpr vector, column;
-};
-SmallVector<Sum> getSums(IndexSpace &space, const Kernel &kernel,
-                         const Trace &trace);
-
-/// The distinct columns of products that a trace needs.
-SmallVector<std::pair<MatmulOp, AffineExpr>>
-getColumns(IndexSpace &space, const Kernel &kernel, const Trace &trace);
 
 /// Whether the kernel may store `root` over its operand `input`: each element
 /// of `input` that counts is read only by the thread that overwrites it.

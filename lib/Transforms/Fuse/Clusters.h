@@ -32,7 +32,8 @@ struct Clustering {
 /// updates.
 void prepareBoundaries(func::FuncOp program);
 
-Clustering growClusters(func::FuncOp program);
+/// A product of more rows than `mostRows` stays a library call.
+Clustering growClusters(func::FuncOp program, int64_t mostRows);
 void mergeClusters(func::FuncOp program, Clustering &clustering);
 
 } // namespace mlir::xopt

@@ -73,7 +73,14 @@ private:
 };
 
 struct Fuse : impl::FuseBase<Fuse> {
+  using Base::Base;
+
   void runOnOperation() override {
+    if (matmulRows < 0 || matmulRows > kMaxVectors) {
+      getOperation().emitError()
+          << "expected matmul-rows from 0 to " << kMaxVectors;
+      return signalPassFailure();
+    }
     auto run = [&](func::FuncOp program) -> LogicalResult {
       for (Operation &op : program.front()) {
         if (isa<UnifiedAttentionOp, FusedAddRmsNormOp>(op))
@@ -83,7 +90,7 @@ struct Fuse : impl::FuseBase<Fuse> {
       program->removeAttr(kInPlaceAttr);
       simplify(program);
       prepareBoundaries(program);
-      Clustering clustering = growClusters(program);
+      Clustering clustering = growClusters(program, matmulRows);
       mergeClusters(program, clustering);
 
       SmallVector<FusionOp> fusions;

@@ -16,13 +16,16 @@ struct Cost {
   bool light = false;
   /// It is a norm, or elementwise work on one.
   bool normalized = false;
+  /// It is a product that xopt runs, or elementwise work on one.
+  bool multiplied = false;
   /// The length of the chain of cheap ops that it ends.
   unsigned depth = 0;
 };
 
 class Grower {
 public:
-  explicit Grower(func::FuncOp program) : body(program.front()) {}
+  Grower(func::FuncOp program, int64_t mostRows)
+      : body(program.front()), mostRows(mostRows) {}
 
   Clustering run() && {
     for (Operation &op : body)
@@ -36,6 +39,7 @@ public:
 private:
   using Readers = llvm::SmallSetVector<Cluster *, 4>;
 
+  bool isGenerated(MatmulOp product) const;
   Cost computeCost(Operation *op);
   void visit(Operation *op);
   void visitView(ViewOp view, const Readers &readers);
@@ -47,11 +51,12 @@ private:
   void startCluster(Operation *op);
 
   Block &body;
+  int64_t mostRows;
   Clustering result;
   DenseMap<Value, Cost> costs;
   DenseMap<Operation *, Readers> clustersOf;
-  /// Weights, which the matrix-vector kernel streams from memory.
-  DenseSet<Value> weights;
+  /// How many of an op's elements its readers compute, all told.
+  DenseMap<Operation *, int64_t> demands;
 };
 
 } // namespace
@@ -60,6 +65,12 @@ static bool isExpensive(Operation *op) {
   return isa<math::MathDialect>(op->getDialect()) ||
          isa<arith::DivFOp, arith::RemFOp, arith::DivSIOp, arith::RemSIOp,
              arith::FloorDivSIOp>(op);
+}
+
+bool Grower::isGenerated(MatmulOp product) const {
+  Kernel alone{{}, {product}};
+  alone.ops.insert(product);
+  return getMostRows(product) <= mostRows && getSchedule(alone);
 }
 
 Cost Grower::computeCost(Operation *op) {
@@ -74,6 +85,8 @@ Cost Grower::computeCost(Operation *op) {
   }
   if (isFree(op))
     return {.cheap = true, .light = true};
+  if (auto product = dyn_cast<MatmulOp>(op))
+    return {.multiplied = isGenerated(product)};
   if (!isElementwise(op) && !isa<tensor::ConcatOp>(op))
     return {.normalized = isRowOp(op)};
 
@@ -82,6 +95,7 @@ Cost Grower::computeCost(Operation *op) {
   for (Value operand : op->getOperands()) {
     Cost from = costs.lookup(operand);
     cost.normalized |= from.normalized;
+    cost.multiplied |= from.multiplied;
     cost.depth = std::max(cost.depth, from.depth + 1);
     if (from.light)
       continue;
@@ -119,6 +133,7 @@ void Grower::startCluster(Operation *op) {
   cluster.kernel.ops.insert(op);
   cluster.kernel.roots.push_back(op->getResult(0));
   cluster.anchor = op;
+  demands.try_emplace(op, estimate(getNumElements(op->getResult(0))));
   clustersOf[op].insert(&cluster);
 }
 
@@ -148,20 +163,19 @@ bool Grower::wouldReadStale(Operation *op, const Readers &readers) {
 
 /// Whether `op` helps the kernel to compute one of `values`.
 static bool feeds(Operation *op, const Kernel &kernel, ValueRange values) {
-  SetVector<Value> reached;
-  reached.insert_range(values);
-  for (size_t i = 0; i < reached.size(); ++i)
-    if (kernel.computes(reached[i]))
-      reached.insert_range(reached[i].getDefiningOp()->getOperands());
-  return reached.contains(op->getResult(0));
+  return llvm::is_contained(kernel.findProducers(values), op);
 }
 
 bool Grower::tryJoin(Operation *op, const Readers &readers) {
+  // Layers that run side by side may share a norm and differ in its weight.
+  constexpr size_t kMaxPrologues = 2;
   if (readers.empty() || wouldReadStale(op, readers))
     return false;
-  Cost cost = costs.lookup(op->getResult(0));
-  // Products of the same vectors are merged later, and then share a prologue.
-  llvm::SmallSetVector<Value, 2> sharedVectors;
+  Value value = op->getResult(0);
+  Cost cost = costs.lookup(value);
+  // Products of the same vectors are merged later, and then share their
+  // operands.
+  llvm::SmallSetVector<Value, 2> sharedVectors, sharedWeights;
   size_t others = 0;
   int64_t columns = 0;
   for (Cluster *reader : readers) {
@@ -171,30 +185,49 @@ bool Grower::tryJoin(Operation *op, const Readers &readers) {
     if (!schedule)
       return false;
     // Several blocks evaluate each operand of attention, and every block of a
-    // matrix-vector kernel evaluates the prologue.
+    // product evaluates the prologue.
     auto *attention = std::get_if<AttentionSchedule>(&*schedule);
     if (attention && !cost.cheap &&
         feeds(op, joined, attention->op->getOperands()))
       return false;
-    auto *matvec = std::get_if<MatvecSchedule>(&*schedule);
-    if (matvec && feeds(op, joined, matvec->vectors)) {
+    auto *products = std::get_if<ProductSchedule>(&*schedule);
+    if (!products) {
+      ++others;
+      continue;
+    }
+    columns += products->columnsComputed.lookup(value);
+    auto weights =
+        llvm::map_to_vector(products->weights.keys(), [](Operation *product) {
+          return product->getOperand(1);
+        });
+    if (feeds(op, joined, products->vectors)) {
       if (!cost.cheap && !cost.normalized)
         return false;
-      sharedVectors.insert(matvec->vectors);
+      sharedVectors.insert(products->vectors);
+    } else if (feeds(op, joined, weights)) {
+      sharedWeights.insert_range(weights);
     } else {
       ++others;
     }
-    if (matvec)
-      columns += matvec->columnsComputed.lookup(op->getResult(0));
   }
 
-  if (auto product = dyn_cast<MatmulOp>(op)) {
-    if (columns > product.getType().getDimSize(1))
-      return false;
-  } else if (!cost.cheap && others + sharedVectors.size() > 1) {
+  // Readers that take different parts of an op repeat nothing.
+  int64_t count = estimate(getNumElements(value)), demand = 0;
+  for (Operation *user :
+       llvm::SmallPtrSet<Operation *, 4>(llvm::from_range, op->getUsers()))
+    if (clustersOf.contains(user))
+      demand += isa<ViewOp>(user) || isElementwise(user)
+                    ? demands.lookup(user)
+                    : count * std::ssize(clustersOf.lookup(user));
+  demand = std::min(demand, count * std::ssize(readers));
+  bool isDivided = cost.multiplied && demand <= count;
+  size_t copies = others + sharedWeights.size() +
+                  llvm::divideCeil(sharedVectors.size(), kMaxPrologues);
+  if (isa<MatmulOp>(op) ? columns > estimate(getSizes(value).back())
+                        : !cost.cheap && !isDivided && copies > 1)
     return false;
-  }
   join(op, readers);
+  demands[op] = demand;
   return true;
 }
 
@@ -225,7 +258,19 @@ void Grower::visitView(ViewOp view, const Readers &readers) {
                                view.getSource().getDefiningOp())));
     (shares ? isKept : isStored) = true;
   }
-  join(view, readers);
+  // Attention reads from memory. Storing only its part of a product lets the
+  // other parts have epilogues.
+  int64_t count = estimate(getNumElements(view));
+  auto attends = [](Cluster *reader) {
+    return llvm::any_of(reader->kernel.ops, isAttention);
+  };
+  if (!isKept && costs.lookup(view).multiplied &&
+      count < estimate(getNumElements(view.getSource())) &&
+      llvm::any_of(readers, attends))
+    isStored = true;
+  else
+    join(view, readers);
+  demands[view] = count * (std::ssize(clustersOf.lookup(view)) + isStored);
   if (isStored)
     startCluster(view);
   else if (isKept)
@@ -239,7 +284,7 @@ void Grower::visit(Operation *op) {
   }
   Value value = op->getResult(0);
   Readers readers;
-  bool isStored = weights.contains(value);
+  bool isStored = false;
   for (OpOperand &use : value.getUses()) {
     isStored |= needsMemory(use);
     if (!isOverwritten(use))
@@ -250,24 +295,20 @@ void Grower::visit(Operation *op) {
 
   if (auto view = dyn_cast<ViewOp>(op))
     return visitView(view, readers);
-  if (isFree(op) && !weights.contains(value))
+  if (isFree(op))
     join(op, readers);
   if (isa<EmptyOp>(op) && isStored)
     result.kept.insert(op);
   if (isFree(op) && (!isStored || isa<EmptyOp>(op)))
     return;
 
-  if (auto product = dyn_cast<MatmulOp>(op)) {
-    Kernel alone{{}, {value}};
-    alone.ops.insert(op);
-    if (!getSchedule(alone))
-      return keepProduct(product);
-    weights.insert(lookThroughViews(product.getRhs()));
-  }
+  if (auto product = dyn_cast<MatmulOp>(op);
+      product && !costs.lookup(value).multiplied)
+    return keepProduct(product);
   if (isStored || isa<ScatterOp>(op) || !tryJoin(op, readers))
     startCluster(op);
 }
 
-Clustering xopt::growClusters(func::FuncOp program) {
-  return Grower(program).run();
+Clustering xopt::growClusters(func::FuncOp program, int64_t mostRows) {
+  return Grower(program, mostRows).run();
 }

@@ -37,41 +37,87 @@ static bool belongsLast(const Cluster &cluster) {
          });
 }
 
+static bool hasProduct(const Kernel &kernel) {
+  return llvm::any_of(kernel.ops, llvm::IsaPred<MatmulOp>);
+}
+
+/// Whether the roots of `writer` stay in place beside the reads of `reader`.
+/// Saving a launch is not worth a copy.
+static bool needsNoCopy(const Kernel &merged, const Cluster &writer,
+                        const Cluster &reader) {
+  for (Value root : writer.kernel.roots)
+    for (Value memory : getOverwritten(root))
+      if (reader.getInputs().contains(memory) &&
+          !canOverwrite(merged, memory, root))
+        return false;
+  return true;
+}
+
+/// With `inParts`, the two keep their own blocks. Otherwise they share threads.
 static std::optional<Kernel> tryMerge(const Cluster &first,
-                                      const Cluster &second) {
-  const Kernel &early = first.kernel, &late = second.kernel;
-  // Every root is held in registers until all are computed.
-  constexpr size_t kMaxRoots = 4, kMaxScalarRoots = 128;
+                                      const Cluster &second, bool inParts) {
+  // Every root is held in registers until all are computed, though a product's
+  // are in different blocks.
+  constexpr size_t kMaxRoots = 4, kMaxProductRoots = 8, kMaxScalarRoots = 128;
   // A kernel has 4 KB of parameters, and a root that updates takes two
   // pointers.
   constexpr size_t kMaxPointers = 400;
-  Kernel merged = early;
-  merged.ops.insert_range(late.ops);
-  llvm::append_range(merged.roots, late.roots);
-  bool isScalar = llvm::all_of(merged.roots, [](Value root) {
-    return getNumElements(getDomain(root)) == 1;
-  });
+  Kernel merged = first.kernel;
+  merged.ops.insert_range(second.kernel.ops);
+  llvm::append_range(merged.roots, second.kernel.roots);
+  auto fitsRegisters = [](const Kernel &kernel) {
+    bool isScalar = llvm::all_of(kernel.roots, [](Value root) {
+      return getNumElements(getDomain(root)) == 1;
+    });
+    return kernel.roots.size() <= (hasProduct(kernel) ? kMaxProductRoots
+                                   : isScalar         ? kMaxScalarRoots
+                                                      : kMaxRoots);
+  };
   auto isReported = [](Operation *op) {
     return isa<CopyOp>(op) && cast<CopyOp>(op).getReason();
   };
   // A product must not absorb an unrelated kernel as its prologue.
-  auto hasProduct = [](const Kernel &kernel) {
-    return llvm::any_of(kernel.ops, llvm::IsaPred<MatmulOp>);
-  };
-  if (merged.roots.size() > (isScalar ? kMaxScalarRoots : kMaxRoots) ||
+  if ((!inParts && !fitsRegisters(merged)) ||
       first.getInputs().size() + second.getInputs().size() +
               2 * merged.roots.size() >
           kMaxPointers ||
-      hasProduct(early) != hasProduct(late) ||
-      llvm::any_of(merged.ops, isReported) || !getSchedule(merged))
+      hasProduct(first.kernel) != hasProduct(second.kernel) ||
+      llvm::any_of(merged.ops, isReported))
     return std::nullopt;
-  // Saving a launch is not worth a copy.
-  for (Value root : late.roots)
-    for (Value memory : getOverwritten(root))
-      if (first.getInputs().contains(memory) &&
-          !canOverwrite(merged, memory, root))
-        return std::nullopt;
+  std::optional<Schedule> schedule = getSchedule(merged);
+  auto *parts = schedule ? std::get_if<PartsSchedule>(&*schedule) : nullptr;
+  if (!schedule || inParts != (parts != nullptr) ||
+      !needsNoCopy(merged, second, first) ||
+      (parts && !(llvm::all_of(parts->parts, fitsRegisters) &&
+                  needsNoCopy(merged, first, second))))
+    return std::nullopt;
   return merged;
+}
+
+/// Only neighbours are joined, so that no tensor lives longer for it.
+static void joinNeighbours(func::FuncOp program, Clustering &clustering) {
+  std::list<Cluster> &clusters = clustering.clusters;
+  auto next = clusters.begin();
+  bool hasNeighbour = false;
+  auto readsPrevious = [&](ValueRange values) {
+    return llvm::any_of(std::prev(next)->kernel.roots, [&](Value root) {
+      return llvm::is_contained(values, root);
+    });
+  };
+  for (Operation &op : program.front()) {
+    for (; next != clusters.end() && next->anchor == &op; ++next) {
+      if (!std::exchange(hasNeighbour, true) ||
+          readsPrevious(next->getInputs().getArrayRef()))
+        continue;
+      if (std::optional<Kernel> merged =
+              tryMerge(*std::prev(next), *next, /*inParts=*/true)) {
+        next->kernel = *merged;
+        clusters.erase(std::prev(next));
+      }
+    }
+    if (hasNeighbour && clustering.kept.contains(&op))
+      hasNeighbour = isFree(&op) && !readsPrevious(op.getOperands());
+  }
 }
 
 void xopt::mergeClusters(func::FuncOp program, Clustering &clustering) {
@@ -99,7 +145,8 @@ void xopt::mergeClusters(func::FuncOp program, Clustering &clustering) {
   for (Operation &op : program.front()) {
     for (; next != clusters.end() && next->anchor == &op; ++next) {
       for (size_t i = movable.size(); i-- > 0;) {
-        std::optional<Kernel> merged = tryMerge(*movable[i], *next);
+        std::optional<Kernel> merged =
+            tryMerge(*movable[i], *next, /*inParts=*/false);
         if (!merged)
           continue;
         next->kernel = *merged;
@@ -118,4 +165,5 @@ void xopt::mergeClusters(func::FuncOp program, Clustering &clustering) {
     else if (clustering.kept.contains(&op))
       pin(op.getOperands(), {});
   }
+  joinNeighbours(program, clustering);
 }

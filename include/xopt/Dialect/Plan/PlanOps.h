@@ -28,6 +28,8 @@ constexpr StringLiteral kSharedBytesAttr = "plan.shared_bytes";
 constexpr StringLiteral kScalarsAttr = "plan.scalars";
 /// On a generated kernel: it may start before the launch before it has ended.
 constexpr StringLiteral kOverlapsAttr = "plan.overlaps";
+/// On a generated kernel: the bytes that it reads, and those that it writes.
+constexpr StringLiteral kTrafficAttr = "plan.traffic";
 
 /// The `gpu.module` of kernels, and its one array of shared memory.
 constexpr StringLiteral kKernelModule = "kernels";
