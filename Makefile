@@ -38,7 +38,7 @@ test-thunder: wheel
 
 bench: build
 	.venv/bin/python benchmarks/decode.py $(ARGS)
-	.venv/bin/python benchmarks/matvec.py
+	.venv/bin/python benchmarks/products.py
 	.venv/bin/python benchmarks/attention.py
 	.venv/bin/python benchmarks/memory_bound.py
 	.venv/bin/python benchmarks/startup.py

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 import torch._inductor.compile_fx
 import torch._inductor.config
-from decode import MODELS, build
 from timing import DEVICE, describe_machine
 from transformers import StaticCache
+from workloads import MODELS, build
 
 import torch_xopt
 from torch_xopt.compiled import DEFAULT_BUCKETS

@@ -15,10 +15,16 @@ def describe_machine() -> str:
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
 
 
-def measure(function: Callable[[], object], calls: int, rounds: int = 5) -> float:
+def measure(
+    function: Callable[[], object],
+    calls: int,
+    rounds: int = 5,
+    before: Callable[[], object] = lambda: None,
+) -> float:
     """Seconds a call by the host's clock, as the median of some rounds."""
     times = []
     for _ in range(rounds):
+        before()
         torch.get_device_module(DEVICE).synchronize()
         start = time.perf_counter()
         for _ in range(calls):
