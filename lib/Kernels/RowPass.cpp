@@ -21,9 +21,13 @@ RowPass::RowPass(KernelBuilder &b, Team &team, const RowSchedule &schedule,
                : b.space.simplify(schedule.columns.floorDiv(width) * width),
            width};
   rest = {whole.count, left, 1};
+  for (Operation *op : schedule.rowOps)
+    if (isa<ScanOp>(op))
+      weight += getElementBytes(Evaluator::getRowType(op)) / 4;
+  weight = std::max<int64_t>(weight, 1);
   std::optional<int64_t> steps = asConstant(getSteps(whole));
-  if (steps && *steps <= kMostSteps &&
-      *steps * width * std::ssize(rows) <= kMostHeld)
+  if (steps && *steps * weight <= kMostSteps &&
+      *steps * weight * width * std::ssize(rows) <= kMostHeld)
     unrolled = getTiles(whole, zero, *steps);
 }
 
@@ -67,8 +71,9 @@ Lanes RowPass::fold(const Lanes &initial,
                   });
   };
   int64_t elements = whole.width * std::ssize(rows);
-  int64_t steps = std::clamp<int64_t>(kMostHeld / elements, 1,
-                                      kMostSteps / (elements > 1 ? 2 : 1));
+  int64_t steps =
+      std::min(kMostHeld / elements, kMostSteps / (elements > 1 ? 2 : 1));
+  steps = std::max<int64_t>(steps / weight, 1);
   return loop(rest, 1,
               unrolled.empty() ? loop(whole, steps, initial)
                                : body(unrolled, initial));

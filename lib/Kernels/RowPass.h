@@ -76,6 +76,8 @@ private:
   Exprs rows;
   RowShare share;
   Span whole, rest;
+  /// The registers that scans take for each element, or 1.
+  int64_t weight = 0;
   SmallVector<Tile> unrolled;
 };
 

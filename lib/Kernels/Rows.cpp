@@ -120,9 +120,13 @@ Tiling RowsEmitter::tileAcross(Run run, bool isAlsoAlong) {
   // A warp should take a cache line at a time, and must take a sector.
   constexpr int64_t kColumnsPerThread = 4, kMostTeams = 16, kSector = 2;
   Tiling tiling{.isAcross = true};
-  int64_t most = evaluator.getVectorWidth();
+  // Each row's totals take registers.
+  constexpr int64_t kTotalBytes = 32;
+  int64_t most = evaluator.getVectorWidth(), widest = 1;
+  for (Operation *op : schedule.rowOps)
+    widest = std::max(widest, getElementBytes(Evaluator::getRowType(op)));
   if (llvm::none_of(schedule.rowOps, llvm::IsaPred<RmsNormOp>))
-    tiling.height = fitWidth(most, run.length);
+    tiling.height = fitWidth(std::min(most, kTotalBytes / widest), run.length);
   if (isAlsoAlong)
     tiling.width = fitWidth(
         std::clamp<int64_t>(RowPass::kMostHeld / tiling.height, 1, most),

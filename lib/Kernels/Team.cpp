@@ -26,29 +26,31 @@ Chunk Team::getChunk(AffineExpr step, AffineExpr columns, int64_t width) {
   return {b.consecutive(chunk * width, width), active};
 }
 
-SmallVector<Lanes> Team::gatherWarps(const Lanes &values) {
-  int64_t all = b.getThreads() / inWarp, own = size / inWarp;
-  SmallVector<Lanes> gathered;
-  auto gather = [&] {
-    Memory partials =
-        b.allocateShared(values[0].getType(), std::ssize(values) * all);
-    AffineExpr first = indexInBlock * own;
-    b.when(b.less(member % inWarp, b.space.constant(1)), [&] {
-      for (int64_t i = 0; i < std::ssize(values); ++i)
-        b.store(partials, first + member.floorDiv(inWarp) + i * all, values[i]);
-    });
-    b.barrier();
+Memory Team::publish(const Lanes &values) {
+  int64_t all = b.getThreads() / inWarp;
+  Memory published =
+      b.allocateShared(values[0].getType(), std::ssize(values) * all);
+  AffineExpr own = indexInBlock * (size / inWarp) + member.floorDiv(inWarp);
+  b.when(b.less(member % inWarp, b.space.constant(1)), [&] {
     for (int64_t i = 0; i < std::ssize(values); ++i)
-      gathered.push_back(b.load(partials, b.consecutive(first + i * all, own)));
-  };
-  if (spacing == 1) {
-    gather();
-    return gathered;
-  }
-  // Interleaved teams take so much memory that it has to be used again.
-  b.withSharedScope(gather);
+      b.store(published, own + i * all, values[i]);
+  });
   b.barrier();
-  return gathered;
+  return published;
+}
+
+Lanes Team::gather(const Memory &published, AffineExpr value) {
+  int64_t warps = size / inWarp;
+  AffineExpr first = (value * getTeamsPerBlock() + indexInBlock) * warps;
+  return b.load(published, b.consecutive(first, warps));
+}
+
+void Team::meet(function_ref<void()> body) {
+  if (spacing == 1)
+    return body();
+  // Interleaved teams take so much memory that it has to be used again.
+  b.withSharedScope(body);
+  b.barrier();
 }
 
 Lanes Team::reduce(ReduceKind kind, Lanes values) {
@@ -57,11 +59,30 @@ Lanes Team::reduce(ReduceKind kind, Lanes values) {
       value = b.combine(kind, value, b.exchange(value, mask * spacing));
   if (!spansWarps())
     return values;
-  for (auto [value, parts] : llvm::zip(values, gatherWarps(values))) {
-    value = parts.front();
-    for (Value part : llvm::drop_begin(parts))
-      value = b.combine(kind, value, part);
-  }
+  meet([&] {
+    Memory published = publish(values);
+    auto fold = [&](AffineExpr value) {
+      Lanes parts = gather(published, value);
+      for (Value part : llvm::drop_begin(parts))
+        parts[0] = b.combine(kind, parts[0], part);
+      return parts[0];
+    };
+    int64_t count = std::ssize(values);
+    if (spacing == 1 || count == 1) {
+      for (int64_t i = 0; i < count; ++i)
+        values[i] = fold(b.space.constant(i));
+      return;
+    }
+    // A thread lacks the registers to fold them all, so members take turns.
+    Memory totals =
+        b.allocateShared(values[0].getType(), getTeamsPerBlock() * count);
+    for (int64_t first = 0; first < count; first += size)
+      b.whenBelow(member + first, b.space.constant(count), [&](AffineExpr i) {
+        b.store(totals, indexInBlock * count + i, fold(i));
+      });
+    b.barrier();
+    values = b.load(totals, b.consecutive(indexInBlock * count, count));
+  });
   return values;
 }
 
@@ -82,15 +103,18 @@ Team::Scan Team::scan(ReduceKind kind, Lanes values) {
   }
   if (!spansWarps())
     return {earlier, values};
-  for (auto [sum, value, parts] :
-       llvm::zip(earlier, values, gatherWarps(values))) {
-    value = parts.back();
-    for (int64_t warp = 0; warp + 1 < std::ssize(parts); ++warp) {
-      addIfEarlier(sum, parts[warp], b.space.constant(warp),
-                   member.floorDiv(inWarp));
-      value = b.combine(kind, value, parts[warp]);
+  meet([&] {
+    Memory published = publish(values);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      Lanes parts = gather(published, b.space.constant(i));
+      values[i] = parts.back();
+      for (int64_t warp = 0; warp + 1 < std::ssize(parts); ++warp) {
+        addIfEarlier(earlier[i], parts[warp], b.space.constant(warp),
+                     member.floorDiv(inWarp));
+        values[i] = b.combine(kind, values[i], parts[warp]);
+      }
     }
-  }
+  });
   return {earlier, values};
 }
 

@@ -44,8 +44,12 @@ public:
   }
 
 private:
-  /// For each of `values`, what each warp of the team has.
-  SmallVector<Lanes> gatherWarps(const Lanes &values);
+  /// Stores what each warp has of each of `values`, and waits for all to do so.
+  Memory publish(const Lanes &values);
+  /// What each warp of the team has published of one of its values.
+  Lanes gather(const Memory &published, AffineExpr value);
+  /// Runs `body`, which calls `publish`.
+  void meet(function_ref<void()> body);
 
   KernelBuilder &b;
   /// Members lie `spacing` threads apart, and a warp has `inWarp` of them.
