@@ -93,12 +93,9 @@ Division Simplifier::divide(const Polynomial &value,
     return {};
   auto [quotient, rest] = value.divide(divisor);
   if (std::optional<int64_t> constant = divisor.asConstant()) {
-    auto offset = rest.getTerms().find({});
-    if (offset != rest.getTerms().end()) {
-      int64_t whole = llvm::divideFloorSigned(offset->second, *constant);
-      quotient = quotient + whole;
-      rest = rest - whole * *constant;
-    }
+    int64_t whole = llvm::divideFloorSigned(rest.getConstantTerm(), *constant);
+    quotient = quotient + whole;
+    rest = rest - whole * *constant;
   }
   if (rest == 0 || isBelow(rest, divisor))
     return {quotient, rest};
@@ -113,8 +110,8 @@ Division Simplifier::divide(const Polynomial &value,
     auto [high, low] = rest.divide(factor);
     if (std::optional<int64_t> constant = factor.asConstant()) {
       Division carry = {};
-      if (auto offset = low.getTerms().find({}); offset != low.getTerms().end())
-        carry = divide(offset->second, factor);
+      if (int64_t offset = low.getConstantTerm())
+        carry = divide(offset, factor);
       high = high + carry.quotient;
       low = low - carry.quotient * *constant;
     }
@@ -233,8 +230,20 @@ std::optional<Bounds> Simplifier::getRange(const Polynomial &value) {
   return sum;
 }
 
+static thread_local IndexSpace::Memo *currentMemo = nullptr;
+
+IndexSpace::Memo::Memo() : restore(currentMemo, this) {}
+
+IndexSpace::IndexSpace(MLIRContext *context)
+    : context(context), memo(currentMemo) {}
+
 AffineExpr IndexSpace::addDim(AffineExpr extent) {
   extents.push_back(simplify(extent));
+  if (memo)
+    signature = memo->signatures
+                    .try_emplace({signature, extents.back()},
+                                 memo->signatures.size() + 1)
+                    .first->second;
   return getAffineDimExpr(extents.size() - 1, context);
 }
 
@@ -246,7 +255,8 @@ Exprs IndexSpace::addDims(ArrayRef<AffineExpr> extents) {
 }
 
 AffineExpr IndexSpace::simplify(AffineExpr expr) {
-  AffineExpr &known = normalForms[expr];
+  AffineExpr &known =
+      memo ? memo->normalForms[{signature, expr}] : normalForms[expr];
   if (!known)
     known = Simplifier(context, extents).simplify(expr).toExpr(context);
   return known;

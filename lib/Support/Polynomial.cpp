@@ -27,30 +27,42 @@ static bool precedes(AffineExpr lhs, AffineExpr rhs) {
                                   : precedes(a.getRHS(), b.getRHS());
 }
 
-bool Polynomial::Order::operator()(const Monomial &lhs,
-                                   const Monomial &rhs) const {
+static bool comesFirst(const Polynomial::Monomial &lhs,
+                       const Polynomial::Monomial &rhs) {
   if (lhs.size() != rhs.size())
     return lhs.size() > rhs.size();
   return std::ranges::lexicographical_compare(lhs, rhs, precedes);
 }
 
 void Polynomial::add(const Monomial &monomial, int64_t coefficient) {
-  if (coefficient != 0 && (terms[monomial] += coefficient) == 0)
-    terms.erase(monomial);
+  if (coefficient == 0)
+    return;
+  auto *term = llvm::find_if(
+      terms, [&](const auto &each) { return each.first == monomial; });
+  if (term == terms.end())
+    terms.insert(llvm::partition_point(terms,
+                                       [&](const auto &each) {
+                                         return comesFirst(each.first,
+                                                           monomial);
+                                       }),
+                 {monomial, coefficient});
+  else if ((term->second += coefficient) == 0)
+    terms.erase(term);
 }
 
 std::optional<int64_t> Polynomial::asConstant() const {
-  if (terms.empty())
-    return 0;
-  if (terms.begin()->first.empty())
-    return terms.begin()->second;
+  if (terms.empty() || terms.front().first.empty())
+    return getConstantTerm();
   return std::nullopt;
+}
+
+int64_t Polynomial::getConstantTerm() const {
+  return !terms.empty() && terms.back().first.empty() ? terms.back().second : 0;
 }
 
 bool Polynomial::contains(const Polynomial &other) const {
   return llvm::all_of(other.terms, [&](const auto &term) {
-    auto found = terms.find(term.first);
-    return found != terms.end() && found->second == term.second;
+    return llvm::is_contained(terms, term);
   });
 }
 
@@ -92,7 +104,7 @@ Polynomial::divide(const Polynomial &divisor) const {
   const Monomial &lead = divisor.terms.begin()->first;
   int64_t leadCoefficient = divisor.terms.begin()->second;
   while (true) {
-    auto term = llvm::find_if(remainder.terms, [&](const auto &term) {
+    auto *term = llvm::find_if(remainder.terms, [&](const auto &term) {
       return term.second % leadCoefficient == 0 &&
              std::ranges::includes(term.first, lead, precedes);
     });

@@ -4,7 +4,6 @@
 #include "mlir/IR/AffineExpr.h"
 #include "llvm/ADT/SmallVector.h"
 
-#include <map>
 #include <optional>
 
 namespace mlir::xopt {
@@ -15,11 +14,9 @@ class Polynomial {
 public:
   /// A sorted product of atoms.
   using Monomial = SmallVector<AffineExpr, 2>;
-  /// Higher degrees first. Depends on structure alone, never on addresses.
-  struct Order {
-    bool operator()(const Monomial &lhs, const Monomial &rhs) const;
-  };
-  using Terms = std::map<Monomial, int64_t, Order>;
+  /// Higher degrees come first. The order depends on structure alone, never on
+  /// addresses.
+  using Terms = SmallVector<std::pair<Monomial, int64_t>, 3>;
 
   Polynomial(int64_t constant = 0) { add({}, constant); }
   Polynomial(const Monomial &monomial, int64_t coefficient) {
@@ -29,6 +26,7 @@ public:
 
   const Terms &getTerms() const { return terms; }
   std::optional<int64_t> asConstant() const;
+  int64_t getConstantTerm() const;
   /// Whether each term of `other` is also a term of this polynomial.
   bool contains(const Polynomial &other) const;
   AffineExpr toExpr(MLIRContext *context) const;

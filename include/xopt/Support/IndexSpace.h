@@ -7,6 +7,7 @@
 #include "mlir/IR/AffineExpr.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <optional>
 
@@ -19,7 +20,22 @@ using Exprs = SmallVector<AffineExpr>;
 /// nothing.
 class IndexSpace {
 public:
-  explicit IndexSpace(MLIRContext *context) : context(context) {}
+  /// The spaces that this thread makes while a memo lives share what they find,
+  /// as far as their dims are the same. They must not outlive it.
+  class Memo {
+  public:
+    Memo();
+
+  private:
+    friend IndexSpace;
+    llvm::SaveAndRestore<Memo *> restore;
+    /// A signature stands for a list of extents: a shorter list's, and one
+    /// more.
+    DenseMap<std::pair<unsigned, AffineExpr>, unsigned> signatures;
+    DenseMap<std::pair<unsigned, AffineExpr>, AffineExpr> normalForms;
+  };
+
+  explicit IndexSpace(MLIRContext *context);
 
   /// Adds the next dim, which takes values in `[0, extent)`.
   AffineExpr addDim(AffineExpr extent);
@@ -60,6 +76,8 @@ public:
 
 private:
   MLIRContext *context;
+  Memo *memo;
+  unsigned signature = 0;
   Exprs extents;
   DenseMap<AffineExpr, AffineExpr> normalForms;
 };

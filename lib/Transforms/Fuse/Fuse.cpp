@@ -81,6 +81,8 @@ struct Fuse : impl::FuseBase<Fuse> {
           << "expected matmul-rows from 0 to " << kMaxVectors;
       return signalPassFailure();
     }
+    // Every layer asks the same questions.
+    IndexSpace::Memo memo;
     auto run = [&](func::FuncOp program) -> LogicalResult {
       for (Operation &op : program.front()) {
         if (isa<UnifiedAttentionOp, FusedAddRmsNormOp>(op))
