@@ -218,7 +218,9 @@ std::optional<StridedView> xopt::getStridedView(IndexSpace &space,
     coordinate = space.constant(1);
     strides.push_back(space.simplify(address.replaceDims(point) - offset));
     coordinate = space.constant(0);
-    if (!space.isNonNegative(strides.back()))
+    // A product of sizes is not negative either, whatever its expression.
+    if (!space.isNonNegative(strides.back()) &&
+        !llvm::is_contained(getRowMajorStrides(base.sizes), strides.back()))
       return std::nullopt;
   }
   if (space.simplify(space.dot(dims, strides) + offset) != address)

@@ -231,3 +231,10 @@ def test_a_tensor_of_no_dimension_can_be_indexed(xopt):
         return x.gather(0, i), x.scatter(0, i, x * 2), x.index_select(0, i), x.gather(0, i[None])
 
     xopt.check(f, xopt.randn(), xopt.tensor(0), **EXACT)
+
+
+def test_a_product_takes_the_last_of_some_chunks(xopt):
+    def f(x, y):
+        return y @ (x.chunk(3, 1)[2] + 1)
+
+    xopt.check(f, xopt.randn(7, 11), xopt.randn(5, 7), dynamic=True)
