@@ -105,6 +105,8 @@ namespace {
 struct Survey {
   llvm::SmallBitVector vectorDims;
   SmallVector<Operation *> rowOps;
+  /// Sums reach the root only by way of the row ops.
+  bool isReduced;
 };
 } // namespace
 
@@ -114,7 +116,9 @@ static std::optional<Survey> survey(const Kernel &kernel, Value root) {
   Exprs dims = space.addDims(getSizes(domain));
   Trace trace(kernel, space);
   trace.visitRoot(root, getElement(space, domain, dims).position);
-  Survey found{llvm::SmallBitVector(dims.size()), {}};
+  SmallVector<EpilogueTrace::Sum> sums;
+  collectSums(space, kernel, trace, 0, sums);
+  Survey found{llvm::SmallBitVector(dims.size()), {}, sums.empty()};
   for (Operation *op : getRowOps(kernel)) {
     auto positions = trace.positions.lookup(op->getResult(0));
     if (positions.empty())
@@ -132,7 +136,6 @@ static std::optional<Survey> survey(const Kernel &kernel, Value root) {
   if (!repeatsLittle(kernel, trace))
     return std::nullopt;
 
-  SmallVector<EpilogueTrace::Sum> sums;
   collectSums(space, kernel, trace, 0, sums);
   for (const auto &sum : sums)
     for (unsigned dim = 0; dim < dims.size(); ++dim)
@@ -219,7 +222,7 @@ static SmallVector<ProductSection> listDivisions(const Kernel &kernel,
                            return llvm::is_contained(found.rowOps, x);
                          });
   };
-  if (length > 1 && width == 1 && !found.rowOps.empty() &&
+  if (length > 1 && width == 1 && found.isReduced && !found.rowOps.empty() &&
       llvm::all_of(found.rowOps, isPlainReduction))
     add(length).isTotal = true;
   return divisions;

@@ -160,6 +160,23 @@ def test_a_row_chosen_by_an_index(xopt):
     xopt.check(lambda x, w, row: F.linear(x, w)[row], x, w, xopt.tensor([2]))
 
 
+def test_a_total_beside_a_single_sum(xopt):
+    def f(x, v, w):
+        y = F.linear(x, w)
+        return y[:, 40] - y[:, :32].mean(-1), F.linear(x, v)[:, 0] + F.linear(x + 1, w).amax(-1)
+
+    def g(x, v, w):
+        return F.linear(x, v)[:, 0] + F.linear(x, w).amax(-1)
+
+    for function in (f, g):
+        xopt.check(function, xopt.randn(3, 32), xopt.randn(8, 32), xopt.randn(64, 32))
+
+
+def test_a_few_long_columns_go_to_the_library(device):
+    x, w = torch.zeros(1, 2**17, device=device), torch.zeros(4, 2**17, device=device)
+    assert torch_xopt.explain(F.linear, x, w).launched == ["library matmul"]
+
+
 def test_an_option_says_which_products_go_to_the_library(xopt):
     x, w = xopt.randn(8, 32), xopt.randn(24, 32)
     assert xopt.check(F.linear, x, w, options={"matmul_rows": 8}).launched == ["matmul_0"]

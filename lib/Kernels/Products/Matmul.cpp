@@ -120,7 +120,8 @@ void Matmul::chooseSteps() {
     return (kSharedBytes - vectors.getSize() * vectors.bytes) /
            (weights.getSize() * weights.bytes);
   };
-  int64_t mostRuns = schedule.hasPrologue ? 4 : 8;
+  // A prologue and the parts of an f32 take registers of their own.
+  int64_t mostRuns = schedule.hasPrologue || vectors.bytes == 4 ? 4 : 8;
   int64_t least = std::max(termWarps * Fragments::kThreadsPerRow * vectors.run,
                            kLineBytes / std::min(weights.bytes, vectors.bytes));
   int64_t depth = llvm::divideCeilSigned(schedule.depth, tile.tiling.splits);

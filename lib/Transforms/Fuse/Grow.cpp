@@ -70,7 +70,11 @@ static bool isExpensive(Operation *op) {
 bool Grower::isGenerated(MatmulOp product) const {
   Kernel alone{{}, {product}};
   alone.ops.insert(product);
-  return getMostRows(product) <= mostRows && getSchedule(alone);
+  // So few and long columns would leave most of the chip idle.
+  constexpr int64_t kFewColumns = 128, kManyTerms = 1 << 16;
+  bool isThin = estimate(getSizes(product.getType()).back()) < kFewColumns &&
+                estimate(getSizes(product.getLhs()).back()) > kManyTerms;
+  return !isThin && getMostRows(product) <= mostRows && getSchedule(alone);
 }
 
 Cost Grower::computeCost(Operation *op) {
