@@ -6,6 +6,7 @@ import math
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -33,17 +34,18 @@ COMPILERS: dict[str, Callable[[Any, str], Any]] = {
 GENERATORS = {"generate-xopt": "xopt", "generate-inductor": "inductor"}
 USUAL = ["xopt", "inductor"]
 EVERY = [*list(COMPILERS)[1:], *GENERATORS]
+OTHERS = [x for x in EVERY if x != "inductor"]
 # The cases that matter most come first.
 PLAN = [
-    (Case("llama-1b"), USUAL),
+    (Case("llama-1b"), [*USUAL, "xopt-no-overlap"]),
     (Case("qwen3-0.6b"), USUAL),
     (Case("llama-1b", "gpt-fast", 32), USUAL),
     (Case("llama-8b"), ["xopt"]),
     (Case("llama-1b", "gpt-fast", 1, 2048, 2048), USUAL),
     (Case("qwen2-1.5b"), USUAL),
     (Case("smollm2-360m", batch=8), USUAL),
-    (Case("llama-1b"), [x for x in EVERY if x not in USUAL]),
-    (Case("qwen3-0.6b"), [x for x in EVERY if x not in USUAL]),
+    (Case("llama-1b"), OTHERS),
+    (Case("qwen3-0.6b"), OTHERS),
     *[(Case("llama-1b", x), [*USUAL, "inductor-tuned"]) for x in ("gpt-fast", "int8")],
     (Case("llama-1b", "vllm"), ["xopt"]),
     *[(Case("llama-1b", batch=x), USUAL) for x in (8, 32, 128)],
@@ -100,18 +102,18 @@ def time_generate(case: Case, model: Any, backend: str) -> Result:
     few, many = 4, STEPS if ON_GPU else 6
     cache = StaticCache(model.config, max_cache_len=case.context + many)
 
-    def generate(count: int) -> None:
+    def generate(count: int) -> Any:
         cache.reset()
         lengths = {"min_new_tokens": count, "max_new_tokens": count}
-        model.generate(prompts, past_key_values=cache, compile_config=config, **lengths)
+        return model.generate(prompts, past_key_values=cache, compile_config=config, **lengths)
 
-    generate(many)
+    repeats = torch.equal(generate(many), generate(many))
     added = measure(lambda: generate(many), 1) - measure(lambda: generate(few), 1)
-    return Result(added / (many - few))
+    return Result(added / (many - few), repeats=repeats)
 
 
 def run_case(case: Case, runners: list[str], rate: float, deadline: float) -> list[str]:
-    """Prints a row for each runner, and returns what was wrong with xopt's results."""
+    """Prints a row for each runner, and returns what was wrong."""
     torch.manual_seed(0)
     model = build(case.model)
     work = Workload.of(case, model, torch.float32)
@@ -125,12 +127,17 @@ def run_case(case: Case, runners: list[str], rate: float, deadline: float) -> li
             continue
         torch.compiler.reset()
         gc.collect()
-        result = results[runner] = (
-            time_generate(case, model, GENERATORS[runner])
-            if runner in GENERATORS
-            else time_steps(case, model, runner, exact, rate)
-        )
-        eager = results["eager"]
+        try:
+            result = results[runner] = (
+                time_generate(case, model, GENERATORS[runner])
+                if runner in GENERATORS
+                else time_steps(case, model, runner, exact, rate)
+            )
+        except RuntimeError:
+            traceback.print_exc()
+            faults.append(f"{case}, {runner}: it failed")
+            continue
+        eager = results.get("eager", Result(math.nan))
         line = f"  {runner:18}{result.seconds * 1e3:9.3f} ms{result.seconds / floor:7.2f} x floor"
         line += f"{result.peak_bytes / eager.peak_bytes:7.2f} x eager's memory"
         line += f"{result.error / eager.error:7.2f} x eager's error"
@@ -139,7 +146,7 @@ def run_case(case: Case, runners: list[str], rate: float, deadline: float) -> li
         print(line, flush=True)
         if runner.startswith("xopt") and not result.error <= 1.1 * eager.error:
             faults.append(f"{case}, {runner}: further from f32 than eager is")
-        if runner.startswith("xopt") and not result.repeats:
+        if "xopt" in runner and not result.repeats:
             faults.append(f"{case}, {runner}: two runs differ")
     return faults
 

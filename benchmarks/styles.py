@@ -31,7 +31,8 @@ def _join(*parts: Any, int8: bool = False) -> nn.Module:
     weight = torch.cat([part.weight for part in parts]) if parts[1:] else parts[0].weight
     if int8:
         return Int8Linear(weight.detach())
-    joined = nn.Linear(*weight.shape[::-1], bias=parts[0].bias is not None, device="meta")
+    columns, terms = weight.shape
+    joined = nn.Linear(terms, columns, bias=parts[0].bias is not None, device="meta")
     joined.weight = nn.Parameter(weight)
     if joined.bias is not None:
         joined.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
@@ -125,10 +126,22 @@ class Fast(_Style):
         return logits
 
 
+def attend_in_pytorch(q: Tensor, k: Tensor, v: Tensor, *others: Tensor) -> Tensor:
+    """`unified_attention` for requests of one length, as a reference that owes xopt nothing."""
+    key_cache, value_cache, slots, table, _, lengths = others
+    ops.reshape_and_cache_flash(k, v, key_cache, value_cache, slots)
+    q, end = q.unflatten(0, (len(table), -1)).transpose(1, 2), int(lengths[0])
+    k, v = (x[table].flatten(1, 2)[:, :end].transpose(1, 2) for x in (key_cache, value_cache))
+    mask = q.new_ones(q.shape[2], end, dtype=torch.bool).tril(end - q.shape[2])
+    attended = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+    return attended.transpose(1, 2).flatten(0, 1)
+
+
 class Paged(_Style):
     """As vLLM has it: paged caches, and ops that work in place."""
 
     PAGE_SIZE = 16
+    attend: Any = staticmethod(ops.unified_attention)
 
     def __init__(self, source: Any, batch: int, length: int, int8: bool = False) -> None:
         super().__init__(source, int8)
@@ -156,7 +169,7 @@ class Paged(_Style):
             normalize(layer.first_norm)
             q, k, v = self._project(layer, x)
             ops.rotary_embedding(positions, q, k, self.head_size, self.rotations, True)
-            attended = ops.unified_attention(q, k, v, layer.key_cache, layer.value_cache, *places)
+            attended = self.attend(q, k, v, layer.key_cache, layer.value_cache, *places)
             x = layer.out(attended.flatten(1))
             normalize(layer.second_norm)
             gate_up = layer.gate_up(x)

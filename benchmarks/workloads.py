@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
-from styles import Fast, Paged
+from styles import Fast, Paged, attend_in_pytorch
 from timing import DEVICE
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
@@ -97,6 +97,8 @@ class Workload(NamedTuple):
             torch.manual_seed(0)
             style = Paged if case.style == "vllm" else Fast
             module = convert(style(model, case.batch, case.context + STEPS, case.style == "int8"))
+            if case.style == "vllm" and dtype != model.dtype:
+                module.attend = attend_in_pytorch
             for layer in module.layers:
                 fill(layer.key_cache, layer.value_cache)
             positions = torch.arange(start, case.context, device=DEVICE)
