@@ -114,3 +114,21 @@ func.func @a_cast_of_the_weights(%x: !x, %bytes: tensor<64x64xi8>) -> !x {
   %y = xopt.matmul %x, %t : !x, !w to !x
   return %y : !x
 }
+
+// -----
+
+!x = tensor<8x524288xf32>
+
+// Rows this long take a launch for each pass. Neither stores the exponentials.
+// CHECK-LABEL: @a_bulky_value_is_computed_again
+// CHECK-NEXT: xopt.fusion(%arg0) : ({{.*}}) -> tensor<8xf32>
+// CHECK: math.exp
+// CHECK: xopt.fusion
+// CHECK: math.exp
+func.func @a_bulky_value_is_computed_again(%x: !x) -> !x {
+  %exp = math.exp %x : !x
+  %sum = xopt.reduce sum %exp : !x to tensor<8xf32>
+  %sums = xopt.view %sum at <d0> : tensor<8xf32> to !x
+  %y = arith.divf %exp, %sums : !x
+  return %y : !x
+}

@@ -14,6 +14,8 @@ struct Cost {
   bool cheap = false;
   /// It needs no load for each element: broadcasts and coordinates make it.
   bool light = false;
+  /// It is so large that computing it twice takes less time than storing it.
+  bool bulky = false;
   /// It is a norm, or elementwise work on one.
   bool normalized = false;
   /// It is a product that xopt runs, or elementwise work on one.
@@ -63,8 +65,8 @@ private:
 
 static bool isExpensive(Operation *op) {
   return isa<math::MathDialect>(op->getDialect()) ||
-         isa<arith::DivFOp, arith::RemFOp, arith::DivSIOp, arith::RemSIOp,
-             arith::FloorDivSIOp>(op);
+         isa<SpecialOp, arith::DivFOp, arith::RemFOp, arith::DivSIOp,
+             arith::RemSIOp, arith::FloorDivSIOp>(op);
 }
 
 bool Grower::isGenerated(MatmulOp product) const {
@@ -80,6 +82,7 @@ bool Grower::isGenerated(MatmulOp product) const {
 Cost Grower::computeCost(Operation *op) {
   // Longer chains are stored, so that code cannot grow quadratically.
   constexpr unsigned kMaxCheapDepth = 12;
+  constexpr int64_t kBulkyElements = 1 << 21;
   Value value = op->getResult(0);
   if (auto view = dyn_cast<ViewOp>(op)) {
     Cost cost = costs.lookup(view.getSource());
@@ -94,7 +97,7 @@ Cost Grower::computeCost(Operation *op) {
   if (!isElementwise(op) && !isa<tensor::ConcatOp>(op))
     return {.normalized = isRowOp(op)};
 
-  Cost cost{.cheap = !isExpensive(op)};
+  Cost cost{.cheap = true};
   llvm::SmallSetVector<Value, 2> loaded;
   for (Value operand : op->getOperands()) {
     Cost from = costs.lookup(operand);
@@ -116,6 +119,8 @@ Cost Grower::computeCost(Operation *op) {
   bool isScalar = getNumElements(value) == 1;
   cost.cheap &=
       (loaded.size() <= 1 || isScalar) && cost.depth <= kMaxCheapDepth;
+  cost.bulky = cost.cheap && estimate(getNumElements(value)) >= kBulkyElements;
+  cost.cheap &= !isExpensive(op);
   cost.light = cost.cheap && loaded.empty();
   if (!cost.cheap)
     cost.depth = 0;
@@ -227,8 +232,9 @@ bool Grower::tryJoin(Operation *op, const Readers &readers) {
   bool isDivided = cost.multiplied && demand <= count;
   size_t copies = others + sharedWeights.size() +
                   llvm::divideCeil(sharedVectors.size(), kMaxPrologues);
-  if (isa<MatmulOp>(op) ? columns > estimate(getSizes(value).back())
-                        : !cost.cheap && !isDivided && copies > 1)
+  if (isa<MatmulOp>(op)
+          ? columns > estimate(getSizes(value).back())
+          : !cost.cheap && !isDivided && copies > (cost.bulky ? 2 : 1))
     return false;
   join(op, readers);
   demands[op] = demand;
