@@ -155,7 +155,7 @@ def run_case(case: Case, runners: list[str], rate: float, deadline: float) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "cases", nargs="*", type=Case.parse, help="each is model,style[,batch[,context[,length]]]"
+        "cases", nargs="*", type=Case.parse, help="each is model[,style[,batch[,context[,length]]]]"
     )
     parser.add_argument("--runners", nargs="+", choices=EVERY, help="for every case")
     parser.add_argument("--minutes", type=float, default=6.5, help="start nothing after so long")

@@ -1,5 +1,6 @@
 """Models with random weights, and the steps that the decode benchmark times."""
 
+import argparse
 import copy
 import dataclasses
 from collections.abc import Callable
@@ -53,10 +54,12 @@ class Case:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        model, style, *sizes = text.split(",")
-        if model not in MODELS or style not in STYLES:
-            raise ValueError(text)
-        return cls(model, style, *map(int, sizes))
+        model, *rest = text.split(",")
+        case = cls(model, *rest[:1], *map(int, rest[1:]))  # type: ignore[arg-type]
+        if model not in MODELS or case.style not in STYLES:
+            known = f"a model of {', '.join(MODELS)} and a style of {', '.join(STYLES)}"
+            raise argparse.ArgumentTypeError(f"expected {known}, found {text!r}")
+        return case
 
     def __str__(self) -> str:
         return ",".join(map(str, dataclasses.astuple(self)))

@@ -256,10 +256,7 @@ def test_what_follows_attention_needs_no_copy(xopt):
 
     q, k, v, gate = (xopt.randn(2, 3, 20, 16) for _ in range(4))
     report = xopt.check(f, q, k, v, gate, xopt.randn(48, 8) / 7)
-    assert sorted(x.split("_")[0] for x in report.launched) == [
-        *["attention"] * 2,
-        "library matmul",
-    ]
+    assert sorted(x.split("_")[0] for x in report.launched) == ["attention", "attention", "matmul"]
 
 
 def test_large_scores_and_many_requests(xopt):

@@ -48,7 +48,7 @@ def test_every_size_after_warm_up_compiles_nothing(xopt, compilations, first):
     for rows in (first, 1, 2, 7, 0, 64, 65, 1, 3, 300):
         arguments = xopt.randn(rows, 32), xopt.randn(rows)
         torch.testing.assert_close(compiled(*arguments), f(*arguments))
-        assert ("library matmul" in compiled.report.launched) == (rows not in range(1, 5))
+        assert ("library matmul" in compiled.report.launched) == (rows not in range(1, 65))
     assert (compiled.traces, len(compilations)) == (1, 1)
 
 
@@ -66,7 +66,7 @@ def test_lazy_buckets_are_compiled_on_first_use(xopt, compilations):
         x = xopt.randn(rows, 32)
         torch.testing.assert_close(compiled(x), mlp(x))
         assert len(compilations) == total
-        assert ("library matmul" in compiled.report.launched) == (rows > 4)
+        assert ("library matmul" in compiled.report.launched) == (rows > 16)
 
 
 @pytest.mark.parametrize("how", ["by name", "on the tensor"])
@@ -80,7 +80,7 @@ def test_batch_and_length_both_vary(xopt, how):
         *(xopt.randn(*sizes, 32) for sizes in [(1, 1), (2, 2), (1, 3), (9, 1), (300, 2)]),
     ):
         torch.testing.assert_close(compiled(x), mlp(x))
-        assert ("library matmul" in compiled.report.launched) == (x[..., 0].numel() > 4)
+        assert ("library matmul" in compiled.report.launched) == (x[..., 0].numel() > 64)
     assert compiled.traces == 1
 
 

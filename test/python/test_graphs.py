@@ -127,7 +127,7 @@ def test_products_are_recorded_for_each_size_and_follow_their_weights(xopt):
         return mix(mix(x) @ weights[0])
 
     compiled = torch_xopt.compile(f)
-    for rows in (6, 7, 6, 7, 6, 7):
+    for rows in (66, 67, 66, 67, 66, 67):
         x = xopt.randn(rows, 8)
         torch.testing.assert_close(compiled(x), f(x))
     assert compiled.statistics[:3] == (6, 2, 4)

@@ -63,8 +63,10 @@ def test_the_custom_op_example():
 
 
 def test_the_decode_benchmark():
-    output = run("benchmarks/decode.py", "--models", "tiny", "--runners", "eager", "xopt")
-    assert [line.split()[1] for line in output.splitlines()[-3:]] == ["floor", "eager", "xopt"]
+    cases = "tiny,transformers,1,16", "tiny,vllm,3,16,2"
+    output = run("benchmarks/decode.py", *cases, "--runners", "xopt")
+    rows = [line.split()[0] for line in output.splitlines() if "x floor" in line]
+    assert rows == ["eager", "xopt"] * 2
 
 
 def test_the_copies_benchmark():
@@ -72,5 +74,6 @@ def test_the_copies_benchmark():
     assert float(run("-c", script, cwd=ROOT / "benchmarks")) >= 0
 
 
-def test_the_matvec_benchmark():
-    assert "cuBLAS" in run("benchmarks/matvec.py")
+def test_the_products_benchmark():
+    rows = run("benchmarks/products.py", "--rows", "1", "8").splitlines()[-2:]
+    assert [row.split()[:2] for row in rows] == [["1", "64x256"], ["8", "64x256"]]

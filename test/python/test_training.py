@@ -113,7 +113,7 @@ def test_each_saved_tensor_is_freed_after_its_last_use(xopt, monkeypatch):
 
     x, w = xopt.randn(8, 8), xopt.randn(8, 8).requires_grad_()
     # As for a large step, which has no workspace.
-    loss = torch.compile(f, backend="xopt", options={"cuda_graphs": False})(x, w)
+    loss = torch.compile(f, backend="xopt", options={"cuda_graphs": False, "matmul_rows": 0})(x, w)
     storages = (each.untyped_storage() for each in loss.grad_fn.saved_tensors)
     saved = [weakref.ref(s) for s in storages if s.data_ptr() not in (x.data_ptr(), w.data_ptr())]
     alive, multiply = [], Host.matmul

@@ -178,7 +178,7 @@ def test_the_cache_write_joins_the_product_before_it(xopt):
     weights = [xopt.randn(n, 64) for n in (64, 32, 32)]
     rest = Batch(xopt, Model(), [(1, 5), (1, 9)]).arguments[3:]
     report = torch_xopt.explain(layer, xopt.randn(2, 64), *weights, *[x.clone() for x in rest])
-    assert [name.split("_")[0] for name in report.launched] == ["matvec", "attention"]
+    assert [name.split("_")[0] for name in report.launched] == ["matmul", "attention"]
 
 
 @pytest.mark.parametrize(
