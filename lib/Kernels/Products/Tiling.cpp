@@ -111,7 +111,7 @@ products::chooseTilings(const ProductSchedule &schedule,
       best.push_back(tileForMatvec(schedule, section, options));
     return best;
   }
-  auto choices = [](int64_t given, SmallVector<int64_t> all) {
+  auto choices = [](int64_t given, const SmallVector<int64_t> &all) {
     return given ? SmallVector{given} : all;
   };
   double least = INFINITY;
