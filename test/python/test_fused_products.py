@@ -155,6 +155,15 @@ def test_a_bucket_reads_and_writes_only_live_rows(xopt):
         assert ("library matmul" in report.launched) == (rows > 32)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_spare_threads_check_no_index_that_is_not_there(xopt, rows):
+    def f(x, w, table):
+        return table[F.linear(x, w).long() - torch.arange(24, device=x.device)]
+
+    w = torch.arange(24.0, device=xopt.device)[:, None].repeat(1, 8)
+    assert xopt.check(f, w.new_full((rows, 8), 1 / 8), w, xopt.randn(1)).launches == 1
+
+
 def test_a_row_chosen_by_an_index(xopt):
     x, w = xopt.randn(3, 32), xopt.randn(24, 32)
     xopt.check(lambda x, w, row: F.linear(x, w)[row], x, w, xopt.tensor([2]))

@@ -32,9 +32,9 @@ Epilogue::Epilogue(Tile &tile)
        ++step) {
     Chunk chunk = team.getChunk(b.space.constant(step), unitItems, length);
     AffineExpr first = chunk.columns[0];
-    runs.push_back(
-        {first, b.both(chunk.active, b.less(tile.unit * unitItems + first,
-                                            b.space.constant(section.items)))});
+    isActive.push_back(
+        b.both(chunk.active, b.less(tile.unit * unitItems + first,
+                                    b.space.constant(section.items))));
     items.append(b.consecutive(tile.getUnitItem(first.floorDiv(length), length),
                                length));
   }
@@ -100,12 +100,10 @@ void Epilogue::share(const Sums &own, const Sums &shared) {
 /// Gives the evaluator the elements of products.
 void Epilogue::define(const Sums &sums) {
   for (const auto &[element, vector, column, index] : needs->sums) {
-    AffineExpr item = items[index],
-               local = runs[index / length].first + int64_t(index) % length;
-    if (section.group > 1) {
-      local = column % section.group;
-      item = tile.unit * section.group + local;
-    }
+    AffineExpr item = items[index];
+    if (section.group > 1)
+      item = tile.unit * section.group + column % section.group;
+    AffineExpr local = b.space.simplify(item % tile.tiling.unitItems);
     // The stream is as a rule evident. If not, it is found at run time.
     Value sum;
     for (auto [number, stream] : llvm::enumerate(section.streams)) {
@@ -132,8 +130,8 @@ Value Epilogue::reduce(const EpilogueTrace::Row &row) {
   Lanes terms = evaluator.getRowTerms(row.op, row.terms);
   Value total = b.identity(kind, terms[0].getType());
   for (auto [index, term] : llvm::enumerate(terms))
-    total = b.select(runs[index / length].active, b.combine(kind, total, term),
-                     total);
+    total =
+        b.select(isActive[index / length], b.combine(kind, total, term), total);
   return team.reduce(kind, {total}).front();
 }
 
@@ -150,15 +148,15 @@ void Epilogue::storeColumns() {
     Value hasVector =
         b.less(team.getIndexInBlock(), section.countVectors(index));
     ArrayRef<AffineExpr> rest = needs->positions[index];
-    size_t perRun = rest.size() / runs.size();
-    for (const Run &run : runs) {
+    size_t perRun = rest.size() / isActive.size();
+    for (Value isLive : isActive) {
       // Partners that lie far apart are runs of their own.
       size_t sides = section.pairDistance > 1 ? 2 : 1;
       Exprs positions;
       for (size_t side = 0; side < sides; ++side)
         for (size_t i = side; i < perRun; i += sides)
           positions.push_back(rest[i]);
-      stores.push_back({root, positions, b.both(hasVector, run.active)});
+      stores.push_back({root, positions, b.both(hasVector, isLive)});
       rest = rest.drop_front(perRun);
     }
   }

@@ -20,13 +20,6 @@ public:
   void run(const Sums &sums);
 
 private:
-  /// A thread's run of items, where that lies in the unit, and whether it
-  /// counts.
-  struct Run {
-    AffineExpr first;
-    Value active;
-  };
-
   Value read(const Sums &sums, AffineExpr vector, size_t stream,
              AffineExpr item);
   void share(const Sums &own, const Sums &shared);
@@ -43,8 +36,10 @@ private:
   const ProductSection &section;
   int64_t length;
   Team team;
-  SmallVector<Run> runs;
+  /// The thread's items, and for each run of `length` whether it counts. One
+  /// that does not repeats the last.
   Exprs items;
+  SmallVector<Value> isActive;
   std::optional<EpilogueTrace> needs;
   DenseMap<std::pair<Value, AffineExpr>, Lanes> loaded;
 };
