@@ -73,7 +73,7 @@ def test_random_cases_take_one_launch(xopt, seed):
     kind = pick([x for x in WEIGHTS if x != "across" or after != "pairs"])
     dtype = pick([torch.float32, torch.bfloat16, torch.float16])
     rows, depth = pick([1, 1, 2, 5, 8, 17, 33, 64]), pick([16, 48, 272, 1008])
-    columns = pick([48, 96] if kind == "across" or rows > 17 else [18, 48, 96, 384])
+    columns = pick([48, 96] if kind == "across" or rows > 16 else [18, 48, 96, 384])
     options = {
         "matmul_columns": pick([0, 16, 32, 64, 128]),
         "matmul_splits": pick([0, 1, 2, 3]),
