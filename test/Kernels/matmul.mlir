@@ -1,6 +1,7 @@
 // RUN: xopt %s --emit=cubin -o %t && nvdisasm %t | FileCheck %s --implicit-check-not=I2F
 // RUN: xopt %s --emit=ptx --arch=sm_80 | ptxas - --gpu-name sm_80 --warn-on-spills --warning-as-error -o %t
 // RUN: xopt %s --emit=ptx --arch=sm_90a | ptxas - --gpu-name sm_90a --warn-on-spills --warning-as-error -o %t
+// RUN: sed s/bf16/f32/g %s | xopt --emit=ptx | ptxas - --gpu-name sm_90a --warn-on-spills --warning-as-error -o %t
 // RUN: xopt %s --xopt-pipeline | FileCheck %s --check-prefix=BLOCKS
 
 // Two steps of weights are on their way before the wait, and more go to the L2 cache.

@@ -271,7 +271,9 @@ Sums Matmul::run() {
   // With the ring, these keep memory busy while the last launch ends and this
   // one's prologue runs.
   constexpr int64_t kCachedSteps = 2;
-  b.setResidentBlocks(kResidentBlocks);
+  // The parts of an f32 would spill from so few registers.
+  if (vectors.bytes < 4)
+    b.setResidentBlocks(kResidentBlocks);
   Fragments sums(streams * warpItems, vectors.rows / vectorWarps, b.f32(0));
   auto repeat = [&](int64_t count, function_ref<void(AffineExpr)> body) {
     b.loop(b.space.constant(count), {}, [&](AffineExpr index, const Lanes &) {
